@@ -1,0 +1,1 @@
+"""What to run: Pauli algebra, symbols, gates, channels, measurements and templates."""

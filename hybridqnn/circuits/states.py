@@ -1,0 +1,71 @@
+"""State labels, kets and density matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from .checks import TOLERANCE, as_qubit_array, check_close
+
+KETS = {
+    "0": np.array([1, 0j]),
+    "1": np.array([0j, 1]),
+    "+": np.array([1, 1 + 0j]) / np.sqrt(2),
+    "-": np.array([1, -1 + 0j]) / np.sqrt(2),
+    "r": np.array([1, 1j]) / np.sqrt(2),
+    "l": np.array([1, -1j]) / np.sqrt(2),
+}
+
+BLOCH = {
+    "0": (1.0, 0.0, 0.0, 1.0),
+    "1": (1.0, 0.0, 0.0, -1.0),
+    "+": (1.0, 1.0, 0.0, 0.0),
+    "-": (1.0, -1.0, 0.0, 0.0),
+    "r": (1.0, 0.0, 1.0, 0.0),
+    "l": (1.0, 0.0, -1.0, 0.0),
+}
+"""The expectation values of I, X, Y and Z in each labelled state."""
+
+
+def check_label(label: str, n_wires: int | None) -> None:
+    if not label or set(label) - set(KETS):
+        raise ValueError(f"the state label {label!r} may hold only the characters {''.join(KETS)}")
+    if n_wires not in (None, len(label)):
+        raise ValueError(f"the state label {label!r} must have one character for each of {n_wires} wires")
+
+
+def as_ket(value: Any, what: str) -> np.ndarray:
+    ket = as_qubit_array(value, 1, what)
+    norm = float(np.linalg.norm(ket))
+    check_close(norm, 1.0, f"{what} has norm {norm:.6g}, not 1")
+    return ket / norm
+
+
+def as_density_matrix(value: Any, what: str) -> np.ndarray:
+    matrix = as_qubit_array(value, 2, what)
+    trace = np.trace(matrix).real
+    check_close(matrix, matrix.conj().T, f"{what} is not Hermitian")
+    check_close(trace, 1.0, f"{what} has trace {trace:.6g}, not 1")
+    if (lowest := np.linalg.eigvalsh(matrix)[0]) < -TOLERANCE:
+        raise ValueError(f"{what} has the eigenvalue {lowest:.3g}; a density matrix has none below 0")
+    return (matrix + matrix.conj().T) / (2 * trace)
+
+
+def pure_state(kets: Any) -> torch.Tensor:
+    """The density matrices |ψ><ψ| / <ψ|ψ> of kets with shape (..., d), with shape (..., d, d)."""
+    kets = kets if isinstance(kets, torch.Tensor) else torch.tensor(np.asarray(kets) * 1.0)
+    if kets.ndim == 0 or kets.shape[-1] < 2 or kets.shape[-1] & (kets.shape[-1] - 1):
+        raise ValueError(f"kets must have shape (..., 2^k) for k wires, got {tuple(kets.shape)}")
+    kets = kets.to(torch.promote_types(kets.dtype, torch.complex64))
+    norm = torch.linalg.vector_norm(kets, dim=-1, keepdim=True)
+    if is_readable(norm) and not ((norm > 0) & norm.isfinite()).all():
+        raise ValueError("a ket is zero or not finite, so it is no state")
+    kets = kets / norm
+    return kets.unsqueeze(-1) * kets.conj().unsqueeze(-2)
+
+
+def is_readable(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's values can be looked at: not on the meta device, nor inside `torch.func`."""
+    return not (tensor.is_meta or torch._C._are_functorch_transforms_active())

@@ -1,0 +1,1 @@
+"""The rules that place channels in a circuit."""
