@@ -1,0 +1,135 @@
+"""The quantum Fisher information matrix of a layer's final state."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..circuits.checks import Wires, as_choice
+from ..engine import memory
+from ..engine.batch import Batch
+from ..engine.simulation import Derivatives
+from ..layers.quantum_layer import QuantumLayer
+
+CUTOFF = 1e-14
+"""Pairs of the state's eigenvalues whose sum is no more than this count as zero, and are left out."""
+
+_PIECE = 1 << 18
+"""Entries to work on at a time, so that the tangents stay in cache between the matrix products."""
+
+
+class Cost(NamedTuple):
+    operations: float  # floating-point operations
+    bytes: int  # the most held at once
+
+
+@torch.no_grad()
+def qfim(
+    layer: QuantumLayer,
+    x: Any = None,
+    *,
+    weight: Any = None,
+    wires: Wires | None = None,
+    wrt: str = "weight",
+    cutoff: float = CUTOFF,
+) -> Tensor:
+    """The symmetric-logarithmic-derivative QFIM, with shape (..., M, M), in float64.
+
+    F_ij = Σ_mn 2 Re[<m|∂_i ρ|n><n|∂_j ρ|m>] / (λ_m + λ_n), over the eigenpairs of ρ with λ_m + λ_n > `cutoff`.
+    The derivatives are exact, and `rx(t)` on |0> gives 1. F jumps where the rank of ρ changes. It carries no
+    gradient.
+
+    Args:
+        x, weight: As for calling the layer; their leading axes broadcast.
+        wires: Take the reduced state on these wires.
+        wrt: "weight" for the M weights, or "input" for the M input columns, as in sensing.
+    """
+    count = _count(layer, wrt)
+    if not 0 <= cutoff < 1:
+        raise ValueError(f"cutoff must be at least 0 and below 1, got {cutoff}")
+    batch, leading = layer.batch(x, weight)
+    x = None if batch.x is None else batch.x.detach().double()
+    batch = Batch(x, batch.weight.detach().double(), batch.states, batch.rows, torch.float64)
+    derivatives = layer.derivatives(wires)
+    memory.require(qfim_cost(layer, batch.rows, wires=wires, wrt=wrt).bytes, "the QFIM")
+    result = batch.weight.new_zeros(batch.rows, count, count)
+    length = max(1, 8 * _PIECE // (max(count, 1) * derivatives.entries))
+    for first in range(0, batch.rows if count else 0, length):
+        piece = batch.piece(range(first, min(first + length, batch.rows)))
+        scores = _scores(derivatives, piece, "x" if wrt == "input" else wrt, count, cutoff)
+        result[first : first + length] = scores @ scores.mT
+    return ((result + result.mT) / 2).reshape(*leading, count, count)
+
+
+def qfim_cost(
+    layer: QuantumLayer, n_inputs: int = 1, *, wires: Wires | None = None, wrt: str = "weight"
+) -> Cost:
+    """An estimate of what `qfim` costs for this many inputs, from the plan alone."""
+    count, derivatives = _count(layer, wrt), layer.derivatives(wires)
+    entries, programs = derivatives.entries, derivatives.plan.programs
+    simulation = 32 * sum(program.work for program in programs) * (count + 1)
+    rotation = 0 if derivatives.is_pure else (10 * count + 100) * entries * math.isqrt(entries)
+    operations = n_inputs * (simulation + rotation + 2 * count**2 * entries)
+    held = (count + 16) * entries + 4 * max(program.peak for program in programs) + 2 * n_inputs * count**2
+    return Cost(float(min(operations, 10**300)), 8 * held)
+
+
+def _count(layer: QuantumLayer, wrt: str) -> int:
+    if as_choice(wrt, ("weight", "input"), "wrt") == "weight":
+        return len(layer.weight)
+    if layer.input_shape is None or len(layer.input_shape) > 1:
+        raise ValueError("wrt='input' needs a circuit that declares inputs with circuit.inputs")
+    return layer.input_shape[0]
+
+
+def _scores(derivatives: Derivatives, batch: Batch, wrt: str, count: int, cutoff: float) -> Tensor:
+    """(rows, M, entries) real vectors whose Gram matrix is the QFIM."""
+    states = derivatives.states(batch)
+    score = _PureScore(states) if derivatives.is_pure else _MixedScore(states, cutoff)
+    scores = derivatives.tangents(batch, wrt, range(count))
+    for piece in scores.split(max(1, _PIECE // states.numel()), 1):
+        piece.copy_(score(piece))
+    return scores
+
+
+class _PureScore:
+    """F = 4 Re(<∂ψ|∂ψ> - <∂ψ|ψ><ψ|∂ψ>): twice the part of each tangent that is orthogonal to ψ and iψ."""
+
+    def __init__(self, states: Tensor) -> None:
+        real, imaginary = states.chunk(2, 1)
+        self.plane = torch.stack([states, torch.cat([-imaginary, real], 1)], 1)
+
+    def __call__(self, tangents: Tensor) -> Tensor:
+        return 2 * (tangents - tangents @ self.plane.mT @ self.plane)
+
+
+class _MixedScore:
+    """Each tangent in the eigenbasis V = P + iQ of ρ, weighted by √(2 / (λ_m + λ_n)).
+
+    A Hermitian matrix is held as R = Re + Im. With C = V†RV, its image is held as Re C - (Im C)ᵀ, which takes
+    five real matrix products where the complex form takes eight.
+    """
+
+    def __init__(self, states: Tensor, cutoff: float) -> None:
+        side = math.isqrt(states.shape[1])
+        held = states.reshape(-1, 1, side, side)
+        values, vectors = torch.linalg.eigh(torch.complex(held + held.mT, held - held.mT) / 2)
+        self.p, self.q = vectors.real.contiguous(), vectors.imag.contiguous()
+        self.difference = self.p - self.q
+        sums = values.clamp_(min=0)[..., None] + values[..., None, :]
+        self.weights = torch.where(sums > cutoff, (2 / sums).sqrt(), 0.0)
+
+    def __call__(self, tangents: Tensor) -> Tensor:
+        (rows, count, _), side = tangents.shape, self.p.shape[-1]
+
+        def times(matrices: Tensor, factor: Tensor) -> Tensor:  # all tangents of a sample in one product
+            return (matrices.reshape(rows, count * side, side) @ factor[:, 0]).view(rows, count, side, side)
+
+        x, y = (times(tangents, part).mT.contiguous() for part in (self.p, self.q))
+        first, second = times(x, self.p), times(y, self.q)
+        imaginary = times(x.add_(y), self.difference).sub_(first).add_(second)
+        # These are the transposes of Re C and Im C; the Gram matrix is the same for the transposed image.
+        return first.add_(second).sub_(imaginary.mT).mul_(self.weights).flatten(2)

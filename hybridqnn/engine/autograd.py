@@ -1,0 +1,76 @@
+"""A program as a differentiable torch function, on the back end that suits the call.
+
+`x` and `weight` have one row for each sample, or one for all; that one may come without its batch axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from . import torch_backend
+from .cpu import backend as cpu_backend
+from .program import Program
+
+_torch_only = False
+
+
+@contextmanager
+def torch_backend_only() -> Iterator[None]:
+    """Use the torch back end on the CPU too, to compare the two."""
+    global _torch_only
+    before, _torch_only = _torch_only, True
+    try:
+        yield
+    finally:
+        _torch_only = before
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode autograd is at work: only torch operations can follow those."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def uses_kernels(source: Tensor) -> bool:
+    return source.is_cpu and not _torch_only and not is_transformed()
+
+
+def run(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
+    """The result, with shape (rows, entries), in the precision of `source`."""
+    if uses_kernels(source):
+        return _Recomputed.apply(cpu_backend, program, rows, x, weight, source)
+    if is_transformed() or source.is_meta or torch_backend.fits(program, source, rows):
+        return torch_backend.evaluate(program, x, weight, source, rows)
+    return _Recomputed.apply(torch_backend, program, rows, x, weight, source)
+
+
+class _Recomputed(torch.autograd.Function):
+    """Saves only its arguments. Recomputing states in cache is no dearer than reading them back from memory."""
+
+    @staticmethod
+    def forward(ctx: Any, backend: ModuleType, program: Program, rows: int, *given: Any) -> Tensor:
+        ctx.backend, ctx.program = backend, program
+        ctx.save_for_backward(*given)
+        return backend.forward(program, *given, rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        given, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        higher = torch.is_grad_enabled()
+        if not (higher or is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)):
+            return None, None, None, *ctx.backend.backward(ctx.program, *given, gradient, needed[2])
+        with torch.enable_grad(), torch._C._DisableFuncTorch():
+            # Views keep the partial derivatives apart where one argument was computed from another.
+            given = [each.view_as(each) if need else each for each, need in zip(given, needed, strict=True)]
+            result = torch_backend.evaluate(ctx.program, given[0], given[1], given[2], len(gradient))
+        wanted = [each for each, need in zip(given, needed, strict=True) if need]
+        if not result.requires_grad:
+            return (None,) * 6
+        found = iter(torch.autograd.grad(result, wanted, gradient, create_graph=higher, allow_unused=True))
+        return None, None, None, *(next(found) if need else None for need in needed)

@@ -1,0 +1,1 @@
+"""The CPU back end: Numba kernels over cache-sized tiles, on a pool of threads."""

@@ -1,0 +1,319 @@
+"""The one compiled entry point: it follows a list of moves over a program's tables, for a range of jobs.
+
+A job is as many rows of the batch as share a vector: one for each lane, or one for all of them. Nothing here
+depends on a circuit, so each precision is compiled once.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ..memory import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
+from ..tape import FlatTape
+from . import tiling as t
+from .simd import cast, gather, lanes, load, scatter, splat, store
+from .tape_kernels import OPTIONS, evaluate, fill, inlined, inner, pull_back, push_forward
+from .tiling import Tables
+
+PUSH, EVALUATE, CLEAR, SEED, COLLECT = range(2, 7)
+"""Moves beside ADVANCE and RETREAT. (PUSH, pass, state, result, tangent, result) carries a derivative along."""
+
+
+class Call(NamedTuple):
+    """What all threads share. States have one row a sample, or one row for all."""
+
+    x: np.ndarray
+    weight: np.ndarray
+    source: np.ndarray
+    target: np.ndarray  # the result, or in a backward pass its gradient
+    source_gradient: np.ndarray  # without rows if it is not wanted
+    rows: int
+    rows_per_job: int
+    first_direction: int
+    n_directions: int  # rows for each sample
+
+
+class Workspace(NamedTuple):
+    """What one thread writes to. Threads that share a job share `slots`."""
+
+    slots: np.ndarray  # (slots, elements)
+    scratch: np.ndarray
+    registers: np.ndarray  # rows: values, slopes, derivatives, and one for a mask of the lanes in use
+    indices: np.ndarray  # rows as named below
+    x_gradient: np.ndarray
+    weight_gradient: np.ndarray
+
+
+VALUES, SLOPES, DERIVATIVES, MASK = range(4)
+ROW, SAMPLE, DIRECTION, OFFSET, SPAN = range(5)
+
+
+@inlined
+def _load4(scratch: np.ndarray, at: int, o: Any) -> Any:
+    a, b = load(scratch, at + o[0], scratch), load(scratch, at + o[1], scratch)
+    return a, b, load(scratch, at + o[2], scratch), load(scratch, at + o[3], scratch)
+
+
+@inlined
+def _four(table: np.ndarray, row: int, at: int) -> Any:
+    return table[row, at], table[row, at + 1], table[row, at + 2], table[row, at + 3]
+
+
+@inlined
+def _entry(tables: Tables, values: np.ndarray, block: int, k: int, like: np.ndarray) -> Any:
+    b, at = np.uint64(block), np.uint64(k)
+    return cast(splat(tables.scales[b, at], like) * load(values, tables.registers[b, at], like), like)
+
+
+@inlined
+def _line(tables: Tables, values: np.ndarray, block: int, k: int, step: int, like: np.ndarray) -> Any:
+    a, b = _entry(tables, values, block, k, like), _entry(tables, values, block, k + step, like)
+    return (
+        a,
+        b,
+        _entry(tables, values, block, k + 2 * step, like),
+        _entry(tables, values, block, k + 3 * step, like),
+    )
+
+
+@inlined
+def _dot(m: Any, v: Any) -> Any:
+    return m[0] * v[0] + m[1] * v[1] + m[2] * v[2] + m[3] * v[3]
+
+
+@inlined
+def _add_scaled(total: Any, scale: Any, v: Any) -> Any:
+    return total[0] + scale * v[0], total[1] + scale * v[1], total[2] + scale * v[2], total[3] + scale * v[3]
+
+
+@inner
+def _apply(
+    tables: Tables,
+    op: int,
+    values: np.ndarray,
+    scratch: np.ndarray,
+    source: int,
+    target: int,
+    back: int,
+    add: int,
+) -> None:
+    """Multiply a tile by an op, or by its transpose if `back` is 1; add to the target if `add` is 1."""
+    reads, writes = tables.ops[op, t.INNER_IN + back], tables.ops[op, t.INNER_OUT - back]
+    down, along = 4 - 3 * back, 1 + 3 * back
+    for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
+        m0 = _line(tables, values, block, np.int64(0), along, scratch)
+        m1 = _line(tables, values, block, down, along, scratch)
+        m2 = _line(tables, values, block, 2 * down, along, scratch)
+        m3 = _line(tables, values, block, 3 * down, along, scratch)
+        columns = _four(tables.blocks, block, t.COLUMNS + 4 * back)
+        rows = _four(tables.blocks, block, t.ROWS - 4 * back)
+        adds = add | tables.blocks[block, t.ADDS + back]
+        for i in range(tables.ops[op, t.REPEATS]):
+            v = _load4(scratch, source + tables.offsets[np.uint64(reads + i)], columns)
+            at = target + tables.offsets[np.uint64(writes + i)]
+            a, b, c, d = _dot(m0, v), _dot(m1, v), _dot(m2, v), _dot(m3, v)
+            if adds:
+                old = _load4(scratch, at, rows)
+                a, b, c, d = a + old[0], b + old[1], c + old[2], d + old[3]
+            store(scratch, at + rows[0], a)
+            store(scratch, at + rows[1], b)
+            store(scratch, at + rows[2], c)
+            store(scratch, at + rows[3], d)
+
+
+@inlined
+def _credit(tables: Tables, adjoints: np.ndarray, block: int, k: int, sums: Any, like: np.ndarray) -> None:
+    for total in sums:
+        b, entry = np.uint64(block), np.uint64(k)
+        at, k = tables.registers[b, entry], k + 1
+        if at:
+            change = splat(tables.scales[b, entry], like) * cast(total, adjoints)
+            store(adjoints, at, load(adjoints, at, like) + change)
+
+
+@inner
+def _correlate(
+    tables: Tables, op: int, adjoints: np.ndarray, scratch: np.ndarray, state: int, adjoint: int
+) -> None:
+    """Add the gradient of each of an op's entries, Σ adjoint[row]·state[column], to its register."""
+    reads, writes = tables.ops[op, t.INNER_IN], tables.ops[op, t.INNER_OUT]
+    zero = cast(splat(0.0, scratch), scratch)
+    for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
+        columns = _four(tables.blocks, block, np.int64(t.COLUMNS))
+        rows = _four(tables.blocks, block, np.int64(t.ROWS))
+        s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+        for i in range(tables.ops[op, t.REPEATS]):
+            v = _load4(scratch, state + tables.offsets[np.uint64(reads + i)], columns)
+            g = _load4(scratch, adjoint + tables.offsets[np.uint64(writes + i)], rows)
+            s0, s1 = _add_scaled(s0, g[0], v), _add_scaled(s1, g[1], v)
+            s2, s3 = _add_scaled(s2, g[2], v), _add_scaled(s3, g[3], v)
+        _credit(tables, adjoints, block, np.int64(0), s0, scratch)
+        _credit(tables, adjoints, block, np.int64(4), s1, scratch)
+        _credit(tables, adjoints, block, np.int64(8), s2, scratch)
+        _credit(tables, adjoints, block, np.int64(12), s3, scratch)
+
+
+@inner
+def _transfer(
+    tables: Tables,
+    call: Call,
+    work: Workspace,
+    stage: int,
+    tile: int,
+    slot: int,
+    side: int,
+    at: int,
+    out: int,
+) -> None:
+    """Copy a tile between a state and the scratch space: from the state, or to it if `out` is 1.
+
+    `side` is 0 before the pass and 1 after it. Lanes past the end repeat the last one in use.
+    """
+    scratch, width, across = work.scratch, lanes(work.scratch), call.rows_per_job > 1
+    states = call.source if slot == SOURCE else call.target if slot == TARGET else call.source_gradient
+    states = work.slots if slot >= 0 else states
+    stride = width if across and slot >= 0 else 1
+    outer, last = tables.passes[stage, t.OUTER_IN + side], tables.passes[stage, t.SPECTATORS] - 1
+    contiguous = True
+    for lane in range(width):
+        offset = tables.offsets[outer + (tile if across else min(tile * width + lane, last))] * stride
+        if slot >= 0:
+            offset += slot * states.shape[1] + (lane if across else 0)
+        elif len(states) > 1:
+            offset += work.indices[SAMPLE if slot == SOURCE else ROW, lane] * states.shape[1]
+        work.indices[OFFSET, lane] = offset
+        contiguous &= offset == work.indices[OFFSET, 0] + lane
+    base, offsets = work.indices[OFFSET, 0], load(work.indices, OFFSET * work.indices.shape[1], scratch)
+    rows = tables.passes[stage, t.ROWS_IN + side]
+    for i in range(tables.passes[stage, t.TILE_IN + side]):
+        there, here = tables.offsets[np.uint64(rows + i)] * stride, at + i * width
+        if not out:
+            store(
+                scratch,
+                here,
+                load(states, base + there, scratch) if contiguous else gather(states, there, offsets),
+            )
+        elif contiguous:
+            store(states, base + there, load(scratch, here, scratch))
+        else:
+            scatter(states, there, offsets, load(scratch, here, scratch))
+
+
+@inner
+def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
+    """Run a pass on one tile. A tangent starts at the first op that varies, and the state stops at the last."""
+    stage, no, yes = move[1], np.int64(0), np.int64(1)
+    values, derivatives, scratch = work.registers[VALUES], work.registers[DERIVATIVES], work.scratch
+    first, end = tables.passes[stage, t.FIRST_OP], tables.passes[stage, t.END_OP]
+    start, stop = (work.indices[SPAN, 0], work.indices[SPAN, 1]) if move[0] == PUSH else (end, end)
+    state, spare, tangent, spare_tangent = no, tables.buffer, 2 * tables.buffer, 3 * tables.buffer
+    if first <= stop:
+        _transfer(tables, call, work, stage, tile, move[2], no, state, no)
+    if start < first:
+        _transfer(tables, call, work, stage, tile, move[4], no, tangent, no)
+    for op in range(first, end):
+        if op > start:
+            _apply(tables, op, values, scratch, tangent, spare_tangent, no, no)
+        if op == start or (start < op <= stop and tables.ops[op, t.VARIES]):
+            _apply(tables, op, derivatives, scratch, state, spare_tangent, no, np.int64(op > start))
+        if op < stop:
+            _apply(tables, op, values, scratch, state, spare, no, no)
+        state, spare, tangent, spare_tangent = spare, state, spare_tangent, tangent
+    if end <= stop:
+        _transfer(tables, call, work, stage, tile, move[3], yes, state, yes)
+    if start < end:
+        _transfer(tables, call, work, stage, tile, move[5], yes, tangent, yes)
+
+
+@inner
+def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
+    """Recompute a pass on one tile, keeping each op's input, then take the adjoint back over it."""
+    stage, no, yes = move[1], np.int64(0), np.int64(1)
+    values, scratch, width = work.registers[VALUES], work.scratch, lanes(work.scratch)
+    first, end = tables.passes[stage, t.FIRST_OP], tables.passes[stage, t.END_OP]
+    _transfer(tables, call, work, stage, tile, move[2], no, tables.ops[first, t.SAVED_AT], no)
+    for op in range(first, end - 1):
+        _apply(
+            tables, op, values, scratch, tables.ops[op, t.SAVED_AT], tables.ops[op + 1, t.SAVED_AT], no, no
+        )
+
+    adjoint, spare = no, tables.buffer
+    _transfer(tables, call, work, stage, tile, move[3], yes, adjoint, no)
+    across = call.rows_per_job > 1
+    used = call.rows - work.indices[ROW, 0] if across else tables.passes[stage, t.SPECTATORS] - tile * width
+    if used < width:  # repeated lanes must not count twice
+        for lane in range(width):
+            work.registers[MASK, lane] = lane < used
+        mask = cast(load(work.registers[MASK], 0, scratch), scratch)
+        for at in range(0, tables.passes[stage, t.TILE_OUT] * width, width):
+            store(scratch, at, load(scratch, at, scratch) * mask)
+
+    wanted = move[4] != SOURCE_GRADIENT or len(call.source_gradient) > 0
+    for op in range(end - 1, first - 1, -1):
+        if tables.ops[op, t.VARIES]:
+            _correlate(tables, op, work.registers[DERIVATIVES], scratch, tables.ops[op, t.SAVED_AT], adjoint)
+        if wanted or op > first:
+            _apply(tables, op, values, scratch, adjoint, spare, yes, no)
+            adjoint, spare = spare, adjoint
+    if wanted:
+        _transfer(tables, call, work, stage, tile, move[4], no, adjoint, yes)
+
+
+@inner
+def _find_span(tables: Tables, work: Workspace) -> None:
+    """Note the first and the last op whose entries vary along this job's directions."""
+    start, stop = len(tables.ops) - 1, -1
+    for op in range(len(tables.ops)):
+        for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
+            for k in range(16):
+                for lane in range(lanes(work.scratch)):
+                    if work.registers[DERIVATIVES, tables.registers[block, k] + lane] != 0:
+                        start, stop = min(start, op), op
+    work.indices[SPAN, 0], work.indices[SPAN, 1] = start, max(start, stop)
+
+
+@njit(nogil=True, cache=True, **OPTIONS)
+def execute(
+    tape: FlatTape,
+    tables: Tables,
+    call: Call,
+    work: Workspace,
+    moves: np.ndarray,
+    first_job: int,
+    end_job: int,
+    part: int,
+    n_parts: int,
+) -> None:
+    """Make the moves for each job, on this thread's `part` of each pass's tiles."""
+    like, width = work.scratch, lanes(work.scratch)
+    values, slopes, derivatives = work.registers[VALUES], work.registers[SLOPES], work.registers[DERIVATIVES]
+    samples, directions = work.indices[SAMPLE], work.indices[DIRECTION]
+    for job in range(first_job, end_job):
+        for lane in range(width):
+            row = min(job * call.rows_per_job + lane % call.rows_per_job, call.rows - 1)
+            work.indices[ROW, lane], samples[lane] = row, row // call.n_directions
+            directions[lane] = call.first_direction + row % call.n_directions
+        for m in range(len(moves)):
+            move = moves[m]
+            if move[0] == EVALUATE:
+                evaluate(tape, call.x, call.weight, samples, values, slopes, like)
+            elif move[0] == CLEAR:
+                fill(derivatives, np.int64(0), len(derivatives), like)
+            elif move[0] == COLLECT:
+                pull_back(
+                    tape, work.x_gradient, work.weight_gradient, samples, values, slopes, derivatives, like
+                )
+            elif move[0] == SEED:
+                push_forward(tape, directions, call.x.shape[1], values, slopes, derivatives, like)
+                _find_span(tables, work)
+            else:
+                spectators = tables.passes[move[1], t.SPECTATORS]
+                tiles = spectators if call.rows_per_job > 1 else (spectators + width - 1) // width
+                for tile in range(tiles * part // n_parts, tiles * (part + 1) // n_parts):
+                    if move[0] == RETREAT:
+                        _retreat(tables, call, work, move, tile)
+                    else:
+                        _advance(tables, call, work, move, tile)

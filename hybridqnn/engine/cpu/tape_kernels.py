@@ -1,0 +1,155 @@
+"""Kernels that evaluate the tape and its two derivatives, in float64, for all lanes at once."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from ...circuits.symbols import FUNCTIONS
+from ..tape import IDENTITY, SQRT_SLOPE_AT_ZERO, FlatTape
+from .simd import lanes, load, splat, store
+
+# Kernels allocate nothing. Without reference counts, threads do not contend for the shared tables.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+inner = njit(no_cpython_wrapper=True, **OPTIONS)
+inlined = njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
+
+SIN, COS, EXP, LOG, SQRT, RECIPROCAL, ARCSIN, ARCCOS, ARCTAN = map(
+    FUNCTIONS.index, ("sin", "cos", "exp", "log", "sqrt", "reciprocal", "arcsin", "arccos", "arctan")
+)
+
+
+@inner
+def _function(code: int, x: float) -> tuple[float, float]:
+    """The value and the slope."""
+    if code == SIN:
+        return math.sin(x), math.cos(x)
+    if code == COS:
+        return math.cos(x), -math.sin(x)
+    if code == EXP:
+        return math.exp(x), math.exp(x)
+    if code == LOG:
+        return math.log(x), 1 / x
+    if code == SQRT:
+        return math.sqrt(x), 0.5 / math.sqrt(x) if x != 0 else SQRT_SLOPE_AT_ZERO
+    if code == RECIPROCAL:
+        return 1 / x, -1 / (x * x)
+    if code == ARCSIN:
+        return math.asin(x), 1 / math.sqrt(1 - x * x)
+    if code == ARCCOS:
+        return math.acos(x), -1 / math.sqrt(1 - x * x)
+    return math.atan(x), 1 / (1 + x * x)
+
+
+@inner
+def fill(array: np.ndarray, start: int, end: int, like: np.ndarray) -> None:
+    for at in range(start, end, lanes(like)):
+        store(array, at, splat(0.0, like))
+
+
+@inner
+def evaluate(
+    tape: FlatTape,
+    x: np.ndarray,
+    weight: np.ndarray,
+    samples: np.ndarray,
+    values: np.ndarray,
+    slopes: np.ndarray,
+    like: np.ndarray,
+) -> None:
+    """Fill the registers for the sample of each lane, and note each function's slope."""
+    width = at = lanes(like)
+    store(values, 0, splat(1.0, like))
+    for given, columns in ((x, tape.inputs), (weight, tape.weights)):
+        for k in range(len(columns)):
+            for lane in range(width):
+                values[at + lane] = given[samples[lane] if len(given) > 1 else 0, columns[k]]
+            at += width
+    for i in range(len(tape.functions)):
+        total = splat(0.0, like)
+        for k in range(tape.starts[i], tape.starts[i + 1]):
+            left, right = (
+                load(values, tape.lefts[k] * width, like),
+                load(values, tape.rights[k] * width, like),
+            )
+            total = total + splat(tape.scales[k], like) * left * right
+        store(values, at, total)
+        if tape.functions[i] != IDENTITY:
+            argument = value = slope = math.nan
+            for lane in range(at, at + width):
+                if values[lane] != argument:  # a weight is mostly the same in all lanes
+                    argument = values[lane]
+                    value, slope = _function(tape.functions[i], argument)
+                values[lane], slopes[lane] = value, slope
+        at += width
+
+
+@inner
+def pull_back(
+    tape: FlatTape,
+    x_gradient: np.ndarray,
+    weight_gradient: np.ndarray,
+    samples: np.ndarray,
+    values: np.ndarray,
+    slopes: np.ndarray,
+    adjoints: np.ndarray,
+    like: np.ndarray,
+) -> None:
+    """Take the registers' adjoints back to the inputs and weights, and add them to the gradients."""
+    width = lanes(like)
+    first = 1 + len(tape.inputs) + len(tape.weights)
+    for i in range(len(tape.functions) - 1, -1, -1):
+        adjoint = load(adjoints, (first + i) * width, like)
+        if tape.functions[i] != IDENTITY:
+            adjoint = adjoint * load(slopes, (first + i) * width, like)
+        for k in range(tape.starts[i], tape.starts[i + 1]):
+            a, b, scaled = (
+                tape.lefts[k] * width,
+                tape.rights[k] * width,
+                splat(tape.scales[k], like) * adjoint,
+            )
+            store(adjoints, a, load(adjoints, a, like) + scaled * load(values, b, like))
+            store(adjoints, b, load(adjoints, b, like) + scaled * load(values, a, like))
+    at = width
+    for gradient, columns in ((x_gradient, tape.inputs), (weight_gradient, tape.weights)):
+        for k in range(len(columns)):
+            for lane in range(width):
+                gradient[samples[lane] if len(gradient) > 1 else 0, columns[k]] += adjoints[at + lane]
+            at += width
+
+
+@inner
+def push_forward(
+    tape: FlatTape,
+    directions: np.ndarray,
+    n_inputs: int,
+    values: np.ndarray,
+    slopes: np.ndarray,
+    tangents: np.ndarray,
+    like: np.ndarray,
+) -> None:
+    """Fill in the registers' derivatives along each lane's direction: a column of inputs, then of weights."""
+    width = at = lanes(like)
+    store(tangents, 0, splat(0.0, like))
+    for before, columns in ((np.int64(0), tape.inputs), (n_inputs, tape.weights)):
+        for k in range(len(columns)):
+            for lane in range(width):
+                tangents[at + lane] = directions[lane] == before + columns[k]
+            at += width
+    for i in range(len(tape.functions)):
+        total = splat(0.0, like)
+        for k in range(tape.starts[i], tape.starts[i + 1]):
+            a, b = tape.lefts[k] * width, tape.rights[k] * width
+            change = load(tangents, a, like) * load(values, b, like) + load(values, a, like) * load(
+                tangents, b, like
+            )
+            total = total + splat(tape.scales[k], like) * change
+        store(tangents, at, total)
+        if tape.functions[i] != IDENTITY:
+            for lane in range(at, at + width):
+                if tangents[lane] != 0:  # an infinite slope must not spoil the other directions
+                    tangents[lane] *= slopes[lane]
+        at += width

@@ -1,0 +1,117 @@
+"""How much working memory the engine may use, and how a backward pass stays within it."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from numbers import Real
+from pathlib import Path
+
+import psutil
+import torch
+
+DEFAULT_BYTES = 3 << 29
+DEFAULT_STATES = 8
+LEAST_STATES = 3
+_ALWAYS_FITS = 1 << 28
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+_budget: int | None = None
+
+
+class memory_budget:
+    """Bound the engine's working memory for one call, in bytes; None restores the default.
+
+    A gradient that needs more recomputes states and takes the batch in pieces. Call it to set the budget for
+    the process, or use it in `with` around both the forward and the backward pass. The default is 1.5 GiB
+    (a quarter of the card on a GPU), or eight states if that is more.
+    """
+
+    def __init__(self, n_bytes: float | None) -> None:
+        global _budget
+        if n_bytes is not None and not (isinstance(n_bytes, Real) and 1 <= n_bytes < math.inf):
+            raise ValueError(f"the memory budget must be a positive number of bytes or None, got {n_bytes!r}")
+        self._before, _budget = _budget, None if n_bytes is None else int(n_bytes)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        global _budget
+        _budget = self._before
+
+
+def allowance(device: torch.device | None = None) -> int:
+    if _budget is None and device is not None and device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory // 4
+    return _budget or DEFAULT_BYTES
+
+
+def states_allowed(state_bytes: int, least: int, wanted: int, device: torch.device | None = None) -> int:
+    """How many states of this size may be held: `wanted` if they fit, and never fewer than `least`."""
+    count = min(wanted, max(allowance(device) // state_bytes, 0 if _budget else DEFAULT_STATES))
+    if count < least:
+        raise MemoryError(
+            f"this call needs {least} states of {_show(state_bytes)} each, but the memory budget is "
+            f"{_show(allowance(device))}; raise it with memory_budget, or use fewer qubits or float32"
+        )
+    if count * state_bytes > _ALWAYS_FITS and (device is None or device.type == "cpu"):
+        require(least * state_bytes, "the simulation")
+        count = max(least, min(count, int(0.8 * available()) // state_bytes))
+    return count
+
+
+def available() -> int:
+    """The bytes that this process can still take, under a container's cap too."""
+    caps = [Path(name).read_text().strip() for name in _CGROUP_LIMITS if Path(name).exists()]
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(int(cap) - used for cap in caps if cap.isdigit())])
+
+
+def require(n_bytes: int, what: str) -> None:
+    """Refuse at once what could only end with the process being killed."""
+    if n_bytes > _ALWAYS_FITS and n_bytes > (free := available()):
+        raise MemoryError(
+            f"{what} needs {_show(n_bytes)} of memory, but {_show(free)} is free; use fewer qubits, a smaller "
+            "batch or float32, or a shallower circuit with local measurements"
+        )
+
+
+def _show(n_bytes: int) -> str:
+    if n_bytes >= 1 << 60:
+        return f"2^{n_bytes.bit_length() - 1} bytes"
+    power = max(n_bytes.bit_length() - 1, 0) // 10
+    return f"{n_bytes / 1024**power:.3g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
+ADVANCE, RETREAT = 0, 1
+SOURCE, TARGET, SOURCE_GRADIENT = -1, -2, -3
+
+
+@lru_cache(maxsize=256)
+def backward_schedule(n_steps: int, n_slots: int) -> list[tuple[int, int, int, int, int]]:
+    """Moves that reverse `n_steps` steps while holding `n_slots` states, by binomial checkpointing.
+
+    (ADVANCE, step, state, result, 0) runs a step. (RETREAT, step, state, adjoint, result) takes the adjoint
+    back over it. Numbers from 0 are slots; the negative ones name the call's own tensors. A step is never
+    inverted, since a channel's inverse amplifies rounding.
+    """
+    moves = []
+    free, held, adjoint = list(range(n_slots))[::-1], [(0, SOURCE)], TARGET
+    for end in range(n_steps, 0, -1):
+        while (length := end - held[-1][0]) > 1:
+            spare, sweeps = max(len(free) - 1 - (adjoint == TARGET), 1), 1
+            while math.comb(spare + sweeps, sweeps) < length:
+                sweeps += 1
+            stop = end - min(math.comb(spare - 1 + sweeps, sweeps), length - 1)
+            start, slot = held[-1]
+            for step in range(start, stop):
+                moves.append((ADVANCE, step, slot, result := free.pop(), 0))
+                free += [slot] if step > start else []
+                slot = result
+            held.append((stop, slot))
+        step, slot = held.pop()
+        moves.append((RETREAT, step, slot, adjoint, result := free.pop() if step else SOURCE_GRADIENT))
+        free += [done for done in (slot, adjoint) if done >= 0]
+        adjoint = result
+    return moves

@@ -1,0 +1,199 @@
+"""The ways to compute a readout. All are exact; they differ in what they cost."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from types import ModuleType
+
+import numpy as np
+import torch
+from scipy.cluster.hierarchy import DisjointSet
+from torch import Tensor
+
+from ..circuits.steps import Factors, Step
+from . import amplitudes, pauli_basis
+from .autograd import run
+from .batch import Batch
+from .cones import Segment, cut
+from .constants import Constant
+from .fusion import fuse
+from .ops import PHASE, Letters, Op
+from .program import Layout, Program, size
+from .readouts import Expectations, Readout
+from .starts import Start
+from .tape import Tape
+from .wide import DenseStage
+
+
+class Plan:
+    def __call__(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def seconds(self, rows: int) -> float:
+        """A rough cost of the value and its gradient."""
+        raise NotImplementedError
+
+
+class Evolved(Plan):
+    """Carries a state from the start to the end: programs, with a dense stage between each two."""
+
+    def __init__(
+        self, start: Segment, steps: Sequence[Step], ending: Segment, basis: ModuleType, tape: Tape
+    ) -> None:
+        self.tape = tape
+        self.segments, wide = cut(start, steps, ending, basis, tape)
+        self.programs = [segment.program(tape) for segment in self.segments]
+        self.stages = [
+            DenseStage(step, program.target_size, basis is amplitudes)  # type: ignore[arg-type]
+            for step, program in zip(wide, self.programs, strict=False)
+        ]
+
+    def source(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def evolve(self, batch: Batch) -> Tensor:
+        states = run(self.programs[0], batch.x, batch.weight, self.source(batch), batch.rows)
+        for i, stage in enumerate(self.stages, 1):
+            states = run(self.programs[i], batch.x, batch.weight, stage(batch, states), batch.rows)
+        return states
+
+    def seconds(self, rows: int) -> float:
+        return sum(part.seconds(rows) for parts in (self.programs, self.stages) for part in parts)
+
+
+class Forward(Evolved):
+    """The density matrix, in the Pauli basis, within the readout's light cone."""
+
+    def __init__(self, start: Start, steps: Sequence[Step], readout: Readout) -> None:
+        self.start, self.readout, tape = start, readout, Tape()
+        super().__init__(start.in_pauli_basis(), steps, readout.ending(steps, tape), pauli_basis, tape)
+
+    def source(self, batch: Batch) -> Tensor:
+        return self.start.matrices(batch)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return self.readout.finish(self.evolve(batch))
+
+
+class StateVector(Evolved):
+    """2^n amplitudes, for unitary steps on a pure state."""
+
+    def __init__(self, start: Start, steps: Sequence[Step], readout: Readout, n_qubits: int) -> None:
+        self.start, self.readout, self.n_qubits = start, readout, n_qubits
+        ending = Segment([], {}, dict.fromkeys((PHASE, *range(n_qubits)), (0, 1)))
+        super().__init__(start.in_amplitudes(), steps, ending, amplitudes, Tape())
+
+    def source(self, batch: Batch) -> Tensor:
+        return self.start.vectors(batch)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return self.readout.read_vectors(self.evolve(batch), self.n_qubits, batch)
+
+    def seconds(self, rows: int) -> float:
+        return super().seconds(rows) + self.readout.vector_seconds(self.n_qubits, rows)
+
+
+class Backward(Plan):
+    """Carries the K outputs back once, to the last place where data enters, and there meets the B samples.
+
+    The samples' states are kept as two factors where they split, so no B × 4^n array is made. All samples
+    must have the same weights.
+    """
+
+    def __init__(self, forward: Forward, front: list[Op], rest: list[Op]) -> None:
+        self.start, self.readout = forward.start, forward.readout
+        tape, target = forward.tape, forward.programs[0].target
+        self.fronts = [Segment(ops, {}, _layout_after(ops)).program(tape) for ops in _halves(front)]
+        layouts = [program.target for program in self.fronts] or self.start.factor_layouts()
+        meeting: Layout = {axis: letters for layout in layouts for axis, letters in layout.items()}
+        self.program = Program([op.transpose() for op in reversed(fuse(rest, tape))], tape, target, meeting)
+        self._outputs = Constant(np.eye(size(target)))
+
+    @classmethod
+    def of(cls, forward: Forward) -> Backward | None:
+        """The plan, if data enters early enough, and by gates or by the start state but not both."""
+        if forward.stages or forward.programs[0].target_size > 1024:
+            return None
+        front, rest, early = list[Op](), list[Op](), set[int]()
+        for op in reversed(forward.segments[0].ops):
+            if early.intersection(op.axes) or any(
+                forward.tape.reads_inputs[register] for _, register in op.values
+            ):
+                early.update(op.axes)
+                front.append(op)
+            else:
+                rest.append(op)
+        if bool(front) == bool(forward.start.wires) or len(front) > len(rest):
+            return None
+        return cls(forward, front[::-1], rest[::-1])
+
+    def __call__(self, batch: Batch) -> Tensor:
+        factors = self.start.factors(batch)
+        factors = [
+            run(front, batch.x, batch.weight, factors[0], batch.rows) for front in self.fronts
+        ] or factors
+        outputs = self._outputs.like(factors[0])
+        observables = run(self.program, None, batch.weight, outputs, len(outputs))
+        result = factors[-1] @ observables.view(-1, factors[-1].shape[1]).T
+        if len(factors) > 1:
+            result = (result.unflatten(1, (len(outputs), -1)) * factors[0][:, None]).sum(2)
+        return self.readout.finish(result.expand(batch.rows, -1))
+
+    def seconds(self, rows: int) -> float:
+        outputs = self.program.source_size
+        meeting = 1.5e-4 + 1e-10 * min(rows * outputs * self.program.target_size, 10**300)
+        return self.program.seconds(outputs) + meeting + sum(front.seconds(rows) for front in self.fronts)
+
+
+def _layout_after(ops: list[Op]) -> dict[int, Letters]:
+    return {axis: letters for op in ops for axis, letters in zip(op.axes, op.pattern.outs, strict=True)}
+
+
+def _halves(ops: list[Op]) -> list[list[Op]]:
+    """The ops in at most two groups with no axis in common, whose results are about equally large."""
+    layout = _layout_after(ops)
+    linked = DisjointSet(layout)
+    for op in ops:
+        for axis in op.axes:
+            linked.merge(op.axes[0], axis)
+    left: dict[int, Letters] = {}
+    for axes in sorted(linked.subsets(), key=min):
+        if size(wider := left | {axis: layout[axis] for axis in axes}) ** 2 <= size(layout):
+            left = wider
+    return [half for side in (True, False) if (half := [op for op in ops if (op.axes[0] in left) == side])]
+
+
+class ConeByCone(Plan):
+    """One simulation for each set of wires that terms act on, for cones that are small while their union is not."""
+
+    def __init__(self, parts: list[tuple[Forward, Constant]], n_columns: int) -> None:
+        self.parts, self.n_columns = parts, n_columns
+
+    @classmethod
+    def of(cls, start: Start, steps: Sequence[Step], readout: Expectations, limit: int) -> ConeByCone | None:
+        """The plan, unless its work is on course to pass `limit`."""
+        groups: dict[tuple[int, ...], dict[int, list[tuple[float, Factors]]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for column, observable in enumerate(readout.observables):
+            for term in observable:
+                groups[tuple(sorted(wire for wire, _ in term[1]))][column].append(term)
+        if len(groups) < 2:
+            return None
+        parts, work = [], 0
+        for columns in groups.values():
+            plan = Forward(start, steps, Expectations(list(columns.values())))
+            parts.append((plan, Constant(np.array(list(columns)))))
+            work += sum(program.work for program in plan.programs)
+            if work * len(groups) > 2 * limit * len(parts):
+                return None
+        return cls(parts, len(readout.observables))
+
+    def __call__(self, batch: Batch) -> Tensor:
+        values = torch.cat([plan(batch) for plan, _ in self.parts], 1)
+        columns = torch.cat([columns.on(values.device) for _, columns in self.parts])
+        return values.new_zeros(batch.rows, self.n_columns).index_add(1, columns, values)
+
+    def seconds(self, rows: int) -> float:
+        return sum(plan.seconds(rows) for plan, _ in self.parts)

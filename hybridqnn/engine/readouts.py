@@ -1,0 +1,210 @@
+"""What a simulation returns. Each readout ends a program in the Pauli basis, or reads state vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..circuits.paulis import MATRICES
+from ..circuits.steps import Factors, Step
+from . import amplitudes, memory, pauli_basis
+from .autograd import run
+from .batch import Batch
+from .cones import Segment, finishing_order
+from .constants import Constant
+from .ops import PHASE, Op
+from .pauli_basis import IMAGINARY, RESULT
+from .program import Program
+from .tape import ONE, Tape
+from .wide import as_complex
+
+Observable = Sequence[tuple[float, Factors]]
+"""Σ coefficient · ⊗ (a·I + b·X + c·Y + d·Z), with (a, b, c, d) the factor on each wire."""
+
+_Z = (0.0, 0.0, 1.0)
+
+
+class Readout:
+    def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
+        """The last ops in the Pauli basis, and the layout that they leave."""
+        raise NotImplementedError
+
+    def finish(self, result: Tensor) -> Tensor:
+        """The output, from the (rows, entries) result of a program with that ending."""
+        return result
+
+    def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
+        """The output, from state vectors as (rows, 2·2^n): all real parts, then all imaginary parts."""
+        raise NotImplementedError
+
+    def vector_seconds(self, n_qubits: int, rows: int) -> float:
+        return 2e-4 + 4e-9 * rows * 2**n_qubits
+
+
+@dataclass
+class Expectations(Readout):
+    """One column for each observable."""
+
+    observables: Sequence[Observable]
+
+    def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
+        terms = [
+            (k, (c, 0), dict(factors)) for k, terms in enumerate(self.observables) for c, factors in terms
+        ]
+        wires = finishing_order({wire for *_, factors in terms for wire in factors} or {0}, steps)
+        ops = pauli_basis.sum_of_products(wires, terms, tape, RESULT)
+        return Segment(ops, {}, {RESULT: tuple(range(len(self.observables)))})
+
+    @cached_property
+    def bases(self) -> list[Basis]:
+        """The terms, in groups that one choice of axis for each wire can measure together."""
+        bases: list[Basis] = []
+        for column, observable in enumerate(self.observables):
+            for coefficient, factors in observable:
+                axes, eigenvalues = _diagonalised(factors)
+                fitting = (
+                    b for b in bases if all(b.axes.get(wire, axis) == axis for wire, axis in axes.items())
+                )
+                if (basis := next(fitting, None)) is None:
+                    bases.append(basis := Basis(len(self.observables)))
+                basis.axes.update(axes)
+                basis.terms.append((column, coefficient, eigenvalues))
+        return bases
+
+    def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
+        parts = [basis.read_vectors(vectors, n_qubits, batch) for basis in self.bases]
+        return reduce(torch.add, parts) if parts else vectors[:, :1].expand(-1, len(self.observables)) * 0
+
+    def vector_seconds(self, n_qubits: int, rows: int) -> float:
+        return max(len(self.bases), 1) * super().vector_seconds(n_qubits, rows)
+
+
+class Basis:
+    """A Bloch axis for some wires, and the terms that are diagonal along those axes."""
+
+    def __init__(self, n_columns: int) -> None:
+        self.n_columns = n_columns
+        self.axes: dict[int, tuple[float, ...]] = {}
+        self.terms: list[tuple[int, float, dict[int, tuple[float, float]]]] = []
+        self._tables: tuple[Program | None, Constant, Constant, Constant] | None = None
+
+    def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
+        self._tables = turn, left, right, columns = self._tables or self._tabulate(n_qubits)
+        if turn:
+            vectors = run(turn, None, batch.weight.detach(), vectors, batch.rows)
+        # Each term's 2^n eigenvalues are an outer product of two halves, so no table of that size is needed.
+        halves = (vectors * vectors).unflatten(1, (2 * 2 ** (n_qubits // 2), -1)) @ right.like(vectors)
+        return (halves * left.like(vectors)).sum(1) @ columns.like(vectors)
+
+    def _tabulate(self, n: int) -> tuple[Program | None, Constant, Constant, Constant]:
+        ops = [
+            amplitudes.from_matrix((wire,), turn_to_z(axis)) for wire, axis in self.axes.items() if axis != _Z
+        ]
+        layout = dict.fromkeys((PHASE, *range(n)), (0, 1))
+        left, right = (
+            np.transpose(
+                [reduce(np.kron, [values.get(a, (1.0, 1.0)) for a in half]) for *_, values in self.terms]
+            )
+            for half in ((PHASE, *range(n // 2)), range(n // 2, n))
+        )
+        columns = np.zeros((len(self.terms), self.n_columns))
+        for row, (column, coefficient, _) in enumerate(self.terms):
+            columns[row, column] = coefficient
+        return (
+            Program(ops, Tape(), layout, layout) if ops else None,
+            Constant(left),
+            Constant(right),
+            Constant(columns),
+        )
+
+
+def turn_to_z(axis: tuple[float, ...]) -> np.ndarray:
+    """The unitary that takes the +1 eigenstate of axis·σ to |0>."""
+    return np.linalg.eigh(np.tensordot(axis, MATRICES[1:], 1))[1][:, ::-1].conj().T
+
+
+def _diagonalised(factors: Factors) -> tuple[dict[int, tuple[float, ...]], dict[int, tuple[float, float]]]:
+    axes, eigenvalues = {}, {}
+    for wire, (offset, *vector) in factors:
+        length = float(np.copysign(np.linalg.norm(vector), max(vector, key=abs)))
+        eigenvalues[wire] = offset + length, offset - length
+        if length:
+            axes[wire] = tuple(component / length for component in vector)
+    return axes, eigenvalues
+
+
+@dataclass
+class Outcomes(Readout):
+    """The probability of each bit string on `wires`."""
+
+    wires: tuple[int, ...]
+
+    def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
+        return Segment(list(map(pauli_basis.to_outcomes, self.wires)), {}, dict.fromkeys(self.wires, (0, 1)))
+
+    def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
+        real, imaginary = vectors.chunk(2, 1)
+        return _by_wires(real * real + imaginary * imaginary, self.wires, n_qubits).sum(2)
+
+
+@dataclass
+class Matrix(Readout):
+    """The complex density matrix on `wires`."""
+
+    wires: tuple[int, ...]
+
+    def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
+        return Segment(pauli_basis.to_dense(self.wires), {}, pauli_basis.dense_layout(self.wires))
+
+    def finish(self, result: Tensor) -> Tensor:
+        return as_complex(result).unflatten(1, (2 ** len(self.wires),) * 2)
+
+    def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
+        memory.require(batch.rows * 4 ** len(self.wires) * 2 * vectors.element_size(), "the density matrix")
+        kets = _by_wires(torch.complex(*vectors.chunk(2, 1)), self.wires, n_qubits)
+        return kets @ kets.mH
+
+
+class RealMatrix(Matrix):
+    """Re ρ + Im ρ, flat. The first is symmetric and the second antisymmetric, so this loses nothing."""
+
+    def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
+        ops, _, layout = super().ending(steps, tape)
+        add = Op.of((IMAGINARY,), [(((0,), (part,)), ONE) for part in (0, 1)])
+        return Segment([*ops, add], {}, {**layout, IMAGINARY: (0,)})
+
+    def finish(self, result: Tensor) -> Tensor:
+        return result
+
+
+class DenseExpectation(Matrix):
+    """One column: the expectation value of a matrix on many wires, or of the projector on a ket."""
+
+    def __init__(self, wires: tuple[int, ...], operator: np.ndarray) -> None:
+        super().__init__(wires)
+        self._operator = Constant(operator)
+
+    def finish(self, result: Tensor) -> Tensor:
+        states = super().finish(result)
+        operator = self._operator.like(states)
+        if operator.ndim == 1:
+            return (states @ operator @ operator.conj()).real[:, None]
+        return result @ torch.view_as_real(operator).view(-1, 1)
+
+    def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
+        kets = _by_wires(torch.complex(*vectors.chunk(2, 1)), self.wires, n_qubits)
+        operator = self._operator.like(kets)
+        bras, kets = (operator.conj()[None] @ kets,) * 2 if operator.ndim == 1 else (kets, operator @ kets)
+        return (bras.conj() * kets).real.sum((1, 2))[:, None]
+
+
+def _by_wires(values: Tensor, wires: tuple[int, ...], n_qubits: int) -> Tensor:
+    """(rows, 2^n) as (rows, bits of `wires`, bits of the others)."""
+    order = [*wires, *(wire for wire in range(n_qubits) if wire not in wires)]
+    spread = values.unflatten(1, (2,) * n_qubits).permute(0, *(1 + wire for wire in order))
+    return spread.reshape(len(values), 2 ** len(wires), 2 ** (n_qubits - len(wires)))

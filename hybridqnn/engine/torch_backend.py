@@ -1,0 +1,181 @@
+"""Runs programs with torch operations: on any device, to any order of derivative, and under `torch.func`."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..circuits.symbols import FUNCTIONS
+from . import memory
+from .constants import constant
+from .memory import ADVANCE, SOURCE, SOURCE_GRADIENT, TARGET
+from .program import Program
+from .tape import IDENTITY, SQRT_SLOPE_AT_ZERO
+
+
+class _Step(NamedTuple):
+    """View the state with `shape`, bring the op's axes to the front by `order`, and multiply."""
+
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    n_rows: int
+    n_columns: int
+
+
+class _Tables(NamedTuple):
+    inputs: Tensor
+    weights: Tensor
+    groups: list[tuple[int, int, Tensor, Tensor, Tensor, Tensor]]
+    scales: Tensor  # of every entry of every op's dense matrix
+    registers: Tensor
+    steps: list[_Step]
+    ending: _Step
+
+
+def evaluate(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
+    """The result, under plain autograd, which keeps every op's input."""
+    tables = _tables(program, source.device)
+    state = source
+    for step, matrix in zip(tables.steps, _matrices(tables, x, weight, source.dtype), strict=True):
+        state = _apply(step, matrix, state)
+    return _finish(tables, state, rows)
+
+
+def fits(program: Program, source: Tensor, rows: int) -> bool:
+    """Whether plain autograd stays within the memory budget."""
+    return (len(program.ops) + 3) * program.peak * rows * source.dtype.itemsize <= memory.allowance(
+        source.device
+    )
+
+
+def forward(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
+    pieces, _ = _pieces(program, source, rows)
+    return torch.cat([evaluate(program, *_take(piece, x, weight, source), len(piece)) for piece in pieces])
+
+
+def backward(
+    program: Program, x: Tensor | None, weight: Tensor, source: Tensor, gradient: Tensor, for_source: bool
+) -> tuple[Tensor | None, ...]:
+    """The gradients within the memory budget: piece by piece of the batch, recomputing from checkpoints."""
+    tables = _tables(program, source.device)
+    pieces, n_slots = _pieces(program, source, len(gradient))
+    leaves = [None if given is None else given.detach().requires_grad_() for given in (x, weight, source)]
+    for piece in pieces:
+        with torch.enable_grad():
+            some_x, some_weight, start = _take(piece, *leaves)
+            matrices = _matrices(tables, some_x, some_weight, source.dtype)
+        ending = gradient[piece.start : piece.stop]
+        slots, of_matrices = {SOURCE: start, TARGET: ending}, [ending] * len(matrices)
+        for kind, i, state, second, third in memory.backward_schedule(len(matrices), n_slots):
+            if kind == ADVANCE:
+                slots[second] = _apply(tables.steps[i], matrices[i], slots[state])
+                continue
+            with torch.enable_grad():
+                matrix, before = (
+                    matrices[i].detach().requires_grad_(),
+                    slots.pop(state).detach().requires_grad_(),
+                )
+                after = _apply(tables.steps[i], matrix, before)
+                after = _finish(tables, after, len(piece)) if second == TARGET else after
+            of_matrices[i], slots[third] = torch.autograd.grad(after, (matrix, before), slots.pop(second))
+        torch.autograd.backward([*matrices, start], [*of_matrices, slots[SOURCE_GRADIENT]])
+    return tuple(None if leaf is None else leaf.grad for leaf in leaves)
+
+
+def _pieces(program: Program, source: Tensor, rows: int) -> tuple[list[range], int]:
+    """Ranges of rows to take at a time, and the slots that each may hold."""
+    transient = 4  # a step's permuted input, its result, and their gradients
+    enough = min(len(program.ops), 2 * math.isqrt(len(program.ops)) + memory.LEAST_STATES) + transient
+    least = min(len(program.ops), memory.LEAST_STATES) + transient
+    held = memory.states_allowed(
+        program.peak * source.dtype.itemsize, least, enough * max(rows, 1), source.device
+    )
+    length = max(1, held // enough)
+    pieces = [range(first, min(first + length, rows)) for first in range(0, rows, length)]
+    return pieces or [range(0)], held // length - transient
+
+
+def _take(piece: range, *tensors: Tensor | None) -> list:
+    return [t if t is None or t.ndim == 1 or len(t) == 1 else t[piece.start : piece.stop] for t in tensors]
+
+
+def _apply(step: _Step, matrix: Tensor, state: Tensor) -> Tensor:
+    return matrix @ _arrange(step, state)
+
+
+def _arrange(step: _Step, state: Tensor) -> Tensor:
+    rows, rest = len(state), math.prod(step.shape) // step.n_columns
+    return state.reshape(rows, *step.shape).permute(step.order).reshape(rows, step.n_columns, rest)
+
+
+def _finish(tables: _Tables, state: Tensor, rows: int) -> Tensor:
+    return _arrange(tables.ending, state).squeeze(-1).expand(rows, -1)
+
+
+def _matrices(tables: _Tables, x: Tensor | None, weight: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    """Every op's dense matrix, from a few operations for each level of the tape."""
+    given = [torch.atleast_2d(weight).double().index_select(1, tables.weights)]
+    if x is not None and len(tables.inputs):
+        given.insert(0, torch.atleast_2d(x).double().index_select(1, tables.inputs))
+    (rows,) = torch.broadcast_shapes(*(each.shape[:1] for each in given))
+    values = torch.cat([each.expand(rows, -1) for each in (tables.scales.new_ones(1, 1), *given)], 1)
+    for function, count, scales, lefts, rights, owners in tables.groups:
+        products = scales * values.index_select(1, lefts) * values.index_select(1, rights)
+        values = torch.cat(
+            [values, _function(function, products.new_zeros(rows, count).index_add(1, owners, products))], 1
+        )
+    entries = (tables.scales * values.index_select(1, tables.registers)).to(dtype)
+    parts = entries.split([step.n_rows * step.n_columns for step in tables.steps], 1)
+    return [part.reshape(rows, s.n_rows, s.n_columns) for part, s in zip(parts, tables.steps, strict=True)]
+
+
+def _function(code: int, x: Tensor) -> Tensor:
+    if code == IDENTITY:
+        return x
+    if FUNCTIONS[code] == "sqrt":
+        return torch.where(x == 0, SQRT_SLOPE_AT_ZERO * x, torch.where(x == 0, 1.0, x).sqrt())
+    return getattr(torch, FUNCTIONS[code])(x)
+
+
+def _tables(program: Program, device: torch.device) -> _Tables:
+    if device not in program.compiled:
+        program.compiled[device] = _tabulate(program, device)
+    return program.compiled[device]
+
+
+def _tabulate(program: Program, device: torch.device) -> _Tables:
+    tape, scales, registers = program.entries
+    owners = np.repeat(np.arange(len(tape.functions)), np.diff(tape.starts))
+    groups = []
+    for first, end in zip(tape.groups[:-1].tolist(), tape.groups[1:].tolist(), strict=True):
+        span = slice(tape.starts[first], tape.starts[end])
+        arrays = tape.scales[span], tape.lefts[span], tape.rights[span], owners[span] - first
+        groups.append((int(tape.functions[first]), end - first, *(constant(each, device) for each in arrays)))
+
+    shape = {axis: len(letters) for axis, letters in program.source.items()}
+    steps, places, n_entries = [], [], 0
+    for op in program.ops:
+        pattern = op.pattern
+        steps.append(_step(shape, op.axes, pattern.n_rows))
+        front = dict(zip(op.axes, pattern.out_shape, strict=True))
+        shape = front | {axis: count for axis, count in shape.items() if axis not in front and count > 1}
+        places += [n_entries + row * pattern.n_columns + column for row, column in pattern.positions]
+        n_entries += pattern.n_rows * pattern.n_columns
+    dense_scales, dense_registers = np.zeros(n_entries), np.zeros(n_entries, np.int64)
+    dense_scales[places], dense_registers[places] = scales, registers
+    inputs, weights = constant(tape.inputs, device), constant(tape.weights, device)
+    dense = constant(dense_scales, device), constant(dense_registers, device)
+    return _Tables(inputs, weights, groups, *dense, steps, _step(shape, tuple(program.target), 0))  # type: ignore[arg-type]
+
+
+def _step(shape: dict[int, int], front: tuple[int, ...], n_rows: int) -> _Step:
+    live = [axis for axis, count in shape.items() if count > 1]
+    order = [axis for axis in front if axis in live] + [axis for axis in live if axis not in front]
+    n_columns = math.prod(shape.get(axis, 1) for axis in front)
+    return _Step(
+        tuple(shape[axis] for axis in live), (0, *(1 + live.index(axis) for axis in order)), n_rows, n_columns
+    )
