@@ -208,8 +208,9 @@ class Circuit(GateMethods):
             op = move(op, wires, symbols)
             if isinstance(op, LayerEnd):
                 op = replace(op, wires=self.wires)
-            ideal = self._ideal and not isinstance(op, ChannelOp)
-            joined.instructions.append(replace(op, ideal=True) if ideal else op)  # type: ignore[call-arg]
+            if self._ideal and not isinstance(op, ChannelOp):
+                op = replace(op, ideal=True)
+            joined.instructions.append(op)
         vars(self).update(vars(joined))
         return self
 

@@ -91,7 +91,7 @@ def _resolve_one(measurement: Any, n_qubits: int) -> Measurement:
             "Hermitian, Probabilities or State"
         )
     if measurement.wires is None:
-        return replace(measurement, wires=tuple(range(n_qubits)))  # type: ignore[type-var]
+        return replace(measurement, wires=tuple(range(n_qubits)))
     if measurement.wires:
         as_wires(measurement.wires, n_qubits)
     return measurement

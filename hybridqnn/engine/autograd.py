@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _functorch as functorch
 from torch.autograd import forward_ad
 
 from . import torch_backend
@@ -37,6 +38,11 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def _is_only_mapped() -> bool:
+    transforms = functorch.get_interpreter_stack() or ()
+    return forward_ad._current_level < 0 and all(each.key() == functorch.TransformType.Vmap for each in transforms)
+
+
 def uses_kernels(source: Tensor) -> bool:
     return source.is_cpu and not _torch_only and not is_transformed()
 
@@ -45,6 +51,8 @@ def run(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows
     """The result, with shape (rows, entries), in the precision of `source`."""
     if uses_kernels(source):
         return _Recomputed.apply(cpu_backend, program, rows, x, weight, source)
+    if source.is_cpu and not _torch_only and _is_only_mapped():
+        return _Mapped.apply(cpu_backend, program, rows, x, weight, source)
     if is_transformed() or source.is_meta or torch_backend.fits(program, source, rows):
         return torch_backend.evaluate(program, x, weight, source, rows)
     return _Recomputed.apply(torch_backend, program, rows, x, weight, source)
@@ -60,10 +68,10 @@ class _Recomputed(torch.autograd.Function):
         return backend.forward(program, *given, rows)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         given, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
         higher = torch.is_grad_enabled()
-        if not (higher or is_transformed() or torch._C._functorch.is_legacy_batchedtensor(gradient)):
+        if not (higher or is_transformed() or functorch.is_legacy_batchedtensor(gradient)):
             return None, None, None, *ctx.backend.backward(ctx.program, *given, gradient, needed[2])
         with torch.enable_grad(), torch._C._DisableFuncTorch():
             # Views keep the partial derivatives apart where one argument was computed from another.
@@ -74,3 +82,29 @@ class _Recomputed(torch.autograd.Function):
             return (None,) * 6
         found = iter(torch.autograd.grad(result, wanted, gradient, create_graph=higher, allow_unused=True))
         return None, None, None, *(next(found) if need else None for need in needed)
+
+
+class _Mapped(_Recomputed):
+    """Folds the axis of `torch.vmap` into the batch. This style of function costs more for each call."""
+
+    @staticmethod
+    def forward(backend: ModuleType, program: Program, rows: int, *given: Any) -> Tensor:  # type: ignore[override]
+        return backend.forward(program, *given, rows)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.backend, ctx.program = inputs[:2]
+        ctx.save_for_backward(*inputs[3:])
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple, *arguments: Any) -> tuple[Tensor, int]:
+        (_, program, rows, *given), count = arguments, info.batch_size
+
+        def folded(tensor: Any, axis: int | None) -> Any:
+            if tensor is None or (axis is None and tensor.shape[:-1].numel() == 1):
+                return tensor
+            tensor = tensor[None] if axis is None else tensor.movedim(axis, 0)
+            return (tensor if tensor.ndim == 3 else tensor[:, None]).expand(count, rows, -1).flatten(0, 1)
+
+        x, weight, source = map(folded, given, axes[3:])
+        return run(program, x, weight, source, count * rows).unflatten(0, (count, rows)), 0

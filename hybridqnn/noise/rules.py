@@ -124,7 +124,7 @@ def as_rules(noise: Noise) -> tuple[Rule, ...]:
                 f"noise takes rules, which say where a channel goes, got {rule!r}; "
                 "use AfterGate(channel), AfterLayer(channel), Interleaved(channel) or AtEnd(channel)"
             )
-    return rules  # type: ignore[return-value]
+    return rules
 
 
 def add_noise(circuit: Circuit, noise: Noise) -> Circuit:
