@@ -1,0 +1,156 @@
+"""Two variances of a cost's gradient: over random weights, and over data samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..circuits.checks import as_count
+from ..circuits.measurements import State, width
+from ..layers.quantum_layer import QuantumLayer
+
+DEFAULT_COST = "the mean of the layer's measurements"
+
+
+@dataclass(frozen=True)
+class GradientVariance:
+    """Unbiased variances of ∂C/∂θ_m over `n_samples` gradients, in float64.
+
+    `per_weight` has shape (M,), and `mean` is its mean. `standard_error` is that of `mean`, and allows for
+    correlation between the weights. `by_layer` is the mean over the weights first used in each circuit layer.
+    """
+
+    per_weight: Tensor
+    mean: float
+    standard_error: float
+    by_layer: dict[int, float]
+    n_samples: int
+
+    @classmethod
+    def of(cls, gradients: Tensor, layer: QuantumLayer) -> GradientVariance:
+        """Summarise gradients of shape (N, M) with respect to `layer.weight`."""
+        gradients, n = gradients.detach().cpu().double(), len(gradients)
+        squares = (gradients - gradients.mean(0)) ** 2 * (n / (n - 1))
+        per_weight, per_sample = squares.mean(0), squares.mean(1)
+        depths = torch.as_tensor(layer.weight_layers)
+        by_layer = {depth: per_weight[depths == depth].mean().item() for depth in depths.unique().tolist()}
+        return cls(per_weight, per_sample.mean().item(), per_sample.std().item() / math.sqrt(n), by_layer, n)
+
+
+def gradient_variance(
+    layer: QuantumLayer,
+    x: Any = None,
+    *,
+    loss: Callable[[Tensor], Tensor] | None = None,
+    n_samples: int = 200,
+    seed: int = 0,
+) -> GradientVariance:
+    """Var_θ[∂C/∂θ_m] for θ uniform on [0, 2π): the quantity that vanishes on a barren plateau.
+
+    C is the mean of `loss(layer(x))`. `loss` sees the outputs of one draw, and may hold classical layers and
+    targets; the default is `mean_measurement`. All draws go through the layer in one call.
+    """
+    with differentiable():
+        x = _fresh(x)
+        weights = random_weights(layer, n_samples, seed)
+        n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
+        outputs = layer(x, weight=weights.view(n_samples, *(1,) * n_batch_axes, -1))
+        costs = map_rows(loss or mean_measurement(layer), outputs)
+        return GradientVariance.of(row_gradients(costs, weights), layer)
+
+
+def sample_gradient_variance(
+    layer: QuantumLayer, x: Any, targets: Any = None, *, loss: Callable[..., Tensor] | None = None
+) -> GradientVariance:
+    """Var_i[∂C_i/∂θ_m] over the samples on the first axis of `x`, at the current weights.
+
+    This is the noise of stochastic gradient descent, and says nothing of plateaus. C_i is the mean of
+    `loss(outputs)`, or of `loss(outputs, targets)`, on the batch that holds sample i alone.
+    """
+    with differentiable():
+        x, targets = _fresh(x), _fresh(targets)
+        n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
+        if n_batch_axes < 1 or len(x) < 2:
+            given = None if x is None else tuple(x.shape)
+            raise ValueError(f"a variance over samples needs a batch of at least 2 inputs, got {given}")
+        if targets is not None and (loss is None or len(targets) != len(x)):
+            raise ValueError(
+                f"{len(targets)} targets need as many inputs, got {len(x)}, and a loss to use them"
+            )
+        weights = repeated_weights(layer, len(x))
+        outputs = layer(x, weight=weights.view(len(x), *(1,) * (n_batch_axes - 1), -1))
+        batches = [each[:, None] for each in (outputs, targets) if each is not None]
+        costs = map_rows(loss or mean_measurement(layer), *batches)
+        return GradientVariance.of(row_gradients(costs, weights), layer)
+
+
+def mean_measurement(layer: QuantumLayer) -> Callable[[Tensor], Tensor]:
+    """The default cost: the mean over the layer's measurements, and over the batch.
+
+    Probabilities and states sum to one, so each counts with its first entry, the probability of all zeros.
+    """
+    if isinstance(layer.measurements[0], State):
+        return lambda states: states[..., 0, 0].real.mean()
+    columns = list(accumulate(map(width, layer.measurements[:-1]), initial=0))
+    return lambda outputs: outputs[..., columns].mean()
+
+
+def random_weights(layer: QuantumLayer, n_samples: int, seed: int) -> Tensor:
+    """Draws of shape (n_samples, M) that require gradients. The global random state is left alone."""
+    shape = as_count(n_samples, "n_samples", least=2), _count_weights(layer)
+    draws = torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
+    return (2 * math.pi * draws).to(layer.weight).requires_grad_()
+
+
+def repeated_weights(layer: QuantumLayer, n_samples: int) -> Tensor:
+    """Copies of the current weights, of shape (n_samples, M), each to receive one sample's gradient."""
+    return layer.weight.detach().expand(n_samples, _count_weights(layer)).clone().requires_grad_()
+
+
+def map_rows(cost: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """The mean of `cost` on each row of the tensors, of shape (N,)."""
+
+    def mean_cost(*rows: Tensor) -> Tensor:
+        return cost(*rows).mean()
+
+    try:
+        return torch.vmap(mean_cost, randomness="different")(*tensors)
+    except RuntimeError:  # vmap cannot run a cost that branches on values; a real fault is raised again here
+        return torch.stack([mean_cost(*rows) for rows in zip(*tensors, strict=True)])
+
+
+def row_gradients(costs: Tensor, weights: Tensor) -> Tensor:
+    """∂costs[i]/∂weights[i], from one backward pass: each cost depends on its own row only."""
+    (gradients,) = (
+        torch.autograd.grad(costs.sum(), weights, allow_unused=True) if costs.requires_grad else [None]
+    )
+    if gradients is None:
+        raise ValueError("the loss has no gradient with respect to the layer's weights; is it detached?")
+    return gradients
+
+
+@contextmanager
+def differentiable() -> Iterator[None]:
+    """Record gradients, also when called from a validation loop."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield
+
+
+def _fresh(value: Any) -> Any:
+    """A copy outside any graph, which autograd can use even if the original was made in inference mode."""
+    if value is None:
+        return None
+    return value.detach().clone() if isinstance(value, Tensor) else torch.tensor(value)
+
+
+def _count_weights(layer: QuantumLayer) -> int:
+    if not layer.weight.numel():
+        raise ValueError("a gradient variance needs a circuit with at least 1 weight, and this one has none")
+    return layer.weight.numel()

@@ -1,0 +1,68 @@
+"""A chart with a logarithmic y axis that is cheap to draw again with new values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import ArrayLike
+
+_STYLES = (
+    {"marker": "o", "color": "#d55e00", "zorder": 3},
+    {"marker": "s", "color": "#0072b2", "mfc": "none"},
+)
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+class LogChart:
+    """One or two curves over whole-number positions. Values that are not positive are left out.
+
+    Axes and legend take ten times as long to draw as the curves, so they are kept as pixels. The y range only
+    ever widens, which also lets successive pictures be compared. No global state of matplotlib is touched.
+    """
+
+    def __init__(self, positions: Sequence[int], labels: Sequence[str], xlabel: str, ylabel: str) -> None:
+        self._canvas = FigureCanvasAgg(Figure(figsize=(4.8, 3.2), dpi=100))
+        self._axes = axes = self._canvas.figure.add_axes((0.16, 0.15, 0.81, 0.68))
+        axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(min(positions) - 0.5, max(positions) + 0.5))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.yaxis.set_major_formatter(
+            FuncFormatter(lambda y, _: "10" + str(round(y)).translate(_SUPERSCRIPTS))
+        )
+        axes.grid(alpha=0.3)
+        self._lines = [
+            axes.plot(positions, np.zeros(len(positions)), label=label, markersize=4, linewidth=1, **style)[0]  # type: ignore[arg-type]
+            for label, style in zip(labels, _STYLES, strict=False)
+        ]
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=2, frameon=False)
+        self._title = axes.text(0.5, 1.16, "", transform=axes.transAxes, ha="center", parse_math=False)
+        for artist in (*self._lines, self._title):
+            artist.set_animated(True)
+        self._decades: tuple[int, int] | None = None
+
+    def draw(self, title: str, *curves: ArrayLike) -> np.ndarray:
+        """The picture as bytes of shape (height, width, 3)."""
+        exponents = np.ma.log10(np.asarray(curves, dtype=np.float64))
+        shown = exponents.compressed() if exponents.count() else np.zeros(1)
+        self._cover(math.floor(shown.min() - 0.05), math.ceil(shown.max() + 0.05))
+        self._canvas.restore_region(self._background)
+        self._title.set_text(title)
+        for line, values in zip(self._lines, exponents, strict=True):
+            line.set_ydata(values)
+        for artist in (*reversed(self._lines), self._title):
+            self._axes.draw_artist(artist)
+        return np.asarray(self._canvas.buffer_rgba())[..., :3].copy()
+
+    def _cover(self, low: int, high: int) -> None:
+        if self._decades is not None:
+            low, high = min(low, self._decades[0]), max(high, self._decades[1])
+        if (low, high) != self._decades:
+            self._decades = low, high
+            self._axes.set_ylim(low, high)
+            self._canvas.draw()
+            self._background = self._canvas.copy_from_bbox(self._canvas.figure.bbox)

@@ -1,0 +1,25 @@
+"""Lightning modules, data modules and monitors, and building a run from a config."""
+
+from .data import ArrayData, SklearnData
+from .monitors.gradients import GradientVarianceMonitor
+from .monitors.qfim import QFIMMonitor
+from .presets import HybridClassifier, HybridRegressor, IdentityLearning, IsingGroundState, LayerOptions
+from .tasks import Classifier, CostMinimizer, Regressor, Task
+from .trainer import Trainer
+
+__all__ = [
+    "ArrayData",
+    "Classifier",
+    "CostMinimizer",
+    "GradientVarianceMonitor",
+    "HybridClassifier",
+    "HybridRegressor",
+    "IdentityLearning",
+    "IsingGroundState",
+    "LayerOptions",
+    "QFIMMonitor",
+    "Regressor",
+    "SklearnData",
+    "Task",
+    "Trainer",
+]

@@ -1,0 +1,96 @@
+"""What a checkpoint holds beside Lightning's own entries, and how it is written and read.
+
+Everything in it is a tensor or plain data, so `torch.load(path, weights_only=True)` opens it.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from .files import write_atomically
+
+FORMAT_VERSION = 1
+RECORD = "hybridqnn"
+_HYPERPARAMETERS = {"model": "hyper_parameters", "data": "datamodule_hyper_parameters"}
+
+Checkpoint = dict[str, Any]
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    """Lightning drafts a checkpoint in the system's temporary folder, from where the move may be a copy."""
+
+    def save_checkpoint(self, checkpoint: Checkpoint, path: Any, storage_options: Any = None) -> None:
+        torch.save(checkpoint, content := io.BytesIO())
+        write_atomically(path, content.getvalue())
+
+
+def add_record(checkpoint: Checkpoint, module: LightningModule, dtype: torch.dtype) -> None:
+    """Add the format version, the classes, the precision and the state of the random generators."""
+    parts = {"model": module, "data": module.trainer.datamodule}  # type: ignore[attr-defined]
+    device = module.device
+    checkpoint[RECORD] = {
+        "format_version": FORMAT_VERSION,
+        "classes": {key: _class_path(part) for key, part in parts.items() if part is not None},
+        "dtype": str(dtype).removeprefix("torch."),
+        "random_state": {"cpu": torch.get_rng_state()},
+    }
+    if device.type != "cpu":
+        checkpoint[RECORD]["random_state"][device.type] = torch.get_device_module(device).get_rng_state(
+            device
+        )
+    for key in checkpoint.keys() & _HYPERPARAMETERS.values():
+        checkpoint[key] = json.loads(json.dumps(checkpoint[key], default=_as_plain))
+
+
+def read_record(checkpoint: Checkpoint) -> dict[str, Any]:
+    version = checkpoint.get(RECORD, {}).get("format_version")
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"the checkpoint's format version is {version}, and this hybridqnn reads version {FORMAT_VERSION}"
+        )
+    return checkpoint[RECORD]
+
+
+def restore_random_state(states: dict[str, torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(states["cpu"].cpu())
+    if device.type != "cpu" and device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type].cpu(), device)
+
+
+def stored_settings(path: Path) -> dict[str, Any]:
+    """The `model` and `data` sections of a config that rebuilds what the checkpoint was made from."""
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
+        raise ValueError(f"{path} is not a checkpoint made of tensors and plain data") from error
+    classes = read_record(checkpoint)["classes"] if RECORD in checkpoint else {}
+    settings = {}
+    for section, key in _HYPERPARAMETERS.items():
+        stored = checkpoint.get(key, {})
+        if stored and (class_path := stored.get("_class_path", classes.get(section))):
+            arguments = {name: value for name, value in stored.items() if not name.startswith("_")}
+            settings[section] = {"class_path": class_path, "init_args": arguments}
+    return settings
+
+
+def _class_path(instance: object) -> str:
+    """Our own classes are named by the package, so that they may move between its files."""
+    home = type(instance).__module__
+    return f"{__package__ if home.startswith(f'{__package__}.') else home}.{type(instance).__qualname__}"
+
+
+def _as_plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(
+        f"a checkpoint cannot hold the hyperparameter {value!r}: only numbers, text, lists and dicts load "
+        "safely; name it in save_hyperparameters(ignore=...)"
+    )

@@ -1,0 +1,164 @@
+"""What the monitors share: finding the layers, the probe, the schedule, and where results go."""
+
+from __future__ import annotations
+
+import io
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from numbers import Number
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
+
+from ...circuits.checks import as_choice, as_count
+from ...layers.quantum_layer import QuantumLayer
+from ...plots.chart import LogChart
+from ..files import write_atomically
+from ..tasks import Task
+from .board import Board
+from .overview import Overview, quantum_layers
+from .probe import Loss, Probe
+
+
+@dataclass
+class Report:
+    """One monitor's findings on one layer in one epoch. The keys of the first three are tags."""
+
+    scalars: dict[str, float] = field(default_factory=dict)
+    histograms: dict[str, Tensor] = field(default_factory=dict)
+    pictures: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
+    arrays: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+class Monitor(Overview):
+    """Calls `measure` on each quantum layer at the end of an epoch, in the first process only, and logs it.
+
+    Args:
+        layers: Names as in `named_modules()`, or the layers themselves. By default all that have weights.
+        probe: How many inputs to the layer are used, or a batch of your own, which is used whole.
+        every_n_epochs: The interval between measurements.
+    """
+
+    group: str
+    """The first part of every tag, and the folder of the raw values."""
+    headlines: tuple[str, ...]
+
+    def __init__(self, layers: Any, probe: Any, every_n_epochs: int, loss: Loss | None = None) -> None:
+        self.layers = [layers] if isinstance(layers, str | QuantumLayer) else layers
+        counted = isinstance(probe, Number | str | None)
+        self.probe_size = as_count(probe, "probe, unless it is a batch,") if counted else None
+        self._given = None if counted else probe
+        self.every_n_epochs = as_count(every_n_epochs, "every_n_epochs")
+        self.loss = loss
+        self.latest: dict[str, Report] = {}
+        self._reset()
+
+    def _reset(self) -> None:
+        self._layers: dict[str, QuantumLayer] = {}
+        self._probe: Probe | None = None
+        self._charts: dict[tuple[str, ...], LogChart] = {}
+        self._said: set[tuple[str, ...]] = set()
+
+    def measure(self, name: str, layer: QuantumLayer, probe: Probe, report: Report) -> None:
+        """Fill `report`. Should this raise, what it already holds is still logged."""
+        raise NotImplementedError
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        if stage == "fit":
+            self._reset()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        found = quantum_layers(pl_module)
+        names: dict[Any, Any] = {layer: name for name, layer in found.items()}
+        if self.layers is None:
+            self._layers = {name: layer for name, layer in found.items() if layer.weight.numel()}
+        else:
+            chosen = [as_choice(names.get(each, each), found, "each of layers") for each in self.layers]
+            self._layers = {name: found[name] for name in chosen}
+        if not self._layers:
+            warnings.warn(f"{type(self).__name__} found no quantum layer with weights to watch", stacklevel=1)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, _: int) -> None:
+        if self._probe is None and self._layers and trainer.is_global_zero:
+            loss = self.loss or (type(pl_module).loss if isinstance(pl_module, Task) else None)
+            with isolate_rng():
+                self._probe = Probe(trainer, self._layers, loss, batch, self._given)
+        if self._probe is not None:
+            self._probe.before_step()
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        if self._probe is not None:
+            self._probe.after_step()
+
+    on_exception = on_train_batch_end  # type: ignore[assignment]
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_epoch_end(trainer, pl_module)
+        if self._probe is None or (trainer.current_epoch + 1) % self.every_n_epochs:
+            return
+        self._epoch = trainer.current_epoch
+        for name, layer in self._layers.items():
+            report = self.latest[name] = Report()
+            try:
+                with isolate_rng():
+                    self.measure(name, layer, self._probe, report)
+            except Exception as error:  # a diagnostic that fails must not end a long training
+                report.problems.append(f"not measured: {type(error).__name__}: {error}")
+            self._publish(trainer, name, report)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._reset()
+
+    def headline_tags(self) -> list[str]:
+        return [self._tag(name, key) for name in self._layers for key in self.headlines]
+
+    def chart(
+        self, name: str, positions: Sequence[int], curves: dict[str, Any], xlabel: str, ylabel: str
+    ) -> Callable[[], np.ndarray]:
+        """A picture of labelled curves for a report. It is drawn only if there is a TensorBoard to show it."""
+
+        def draw() -> np.ndarray:
+            key = name, xlabel, *curves
+            if key not in self._charts:
+                self._charts[key] = LogChart(positions, list(curves), xlabel, ylabel)
+            return self._charts[key].draw(f"{name}, epoch {self._epoch}", *curves.values())
+
+        return draw
+
+    def _tag(self, name: str, key: str) -> str:
+        return f"{self.group}/{key}" if len(self._layers) == 1 else f"{self.group}/{name}/{key}"
+
+    def _publish(self, trainer: Trainer, name: str, report: Report) -> None:
+        for key, value in report.scalars.items():
+            trainer.lightning_module.log(self._tag(name, key), float(value), rank_zero_only=True)
+        board = Board(trainer)
+        for key, values in report.histograms.items():
+            board.log10_histogram(self._tag(name, key), values)
+        for key, draw in report.pictures.items() if board.writers else ():
+            board.picture(self._tag(name, key), draw())
+        lines = [*report.notes, *report.problems]
+        if lines and (name, *lines) not in self._said:
+            self._said.add((name, *lines))
+            board.text(self._tag(name, "notes"), "\n".join(lines))
+            for problem in report.problems:
+                warnings.warn(f"{type(self).__name__} on {name}: {problem}", stacklevel=1)
+        # Not trainer.log_dir, which waits for the other processes.
+        folder = next((logger.log_dir for logger in trainer.loggers if logger.log_dir), None)
+        if folder and report.arrays:
+            np.savez(content := io.BytesIO(), epoch=self._epoch, step=board.step, **report.arrays)
+            path = Path(folder, self.group, name, f"epoch_{self._epoch:04d}.npz")
+            write_atomically(path, content.getvalue())
+
+
+def log10(value: float | Tensor) -> float:
+    """Scalars are stored in float32, which has too little range for the values themselves."""
+    return -math.inf if value <= 0 else math.log10(value)

@@ -1,0 +1,63 @@
+"""Writing to TensorBoard what `self.log` cannot: histograms, pictures, text and hparams."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Mapping
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+from torch import Tensor
+from torch.utils.tensorboard.summary import hparams
+
+
+def tensorboard_loggers(trainer: Trainer) -> list[TensorBoardLogger]:
+    return [
+        each for each in trainer.loggers if isinstance(each, TensorBoardLogger) and trainer.is_global_zero
+    ]
+
+
+class Board:
+    """The trainer's TensorBoard logs at the end of an epoch, at the step that `self.log` uses there."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.writers = [logger.experiment for logger in tensorboard_loggers(trainer)]
+        # global_step is one ahead of this, and further with several optimizers.
+        self.step = trainer.fit_loop.epoch_loop._batches_that_stepped - 1
+
+    def log10_histogram(self, tag: str, values: Tensor) -> None:
+        """Zeros have no logarithm and are left out."""
+        exponents = values[values > 0].log10().numpy()
+        for writer in self.writers if exponents.size else ():
+            writer.add_histogram(tag, exponents, self.step, bins=30)
+
+    def picture(self, tag: str, pixels: np.ndarray) -> None:
+        # add_image rescales and compresses hard, which takes longer than drawing the picture.
+        Image.fromarray(pixels).save(png := io.BytesIO(), "png", compress_level=1)
+        height, width, channels = pixels.shape
+        image = Summary.Image(
+            height=height, width=width, colorspace=channels, encoded_image_string=png.getvalue()
+        )
+        self._add(Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def text(self, tag: str, text: str) -> None:
+        """Indented, so that Markdown shows it as it is, whatever it holds."""
+        for writer in self.writers:
+            writer.add_text(tag, indent(text, "    ", lambda line: True), self.step)
+
+    def hparams(self, settings: Mapping[str, Any], metric_tags: Iterable[str]) -> None:
+        """Name the metrics without logging a value for them, as `log_hyperparams` would."""
+        plain = {
+            key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()
+        }
+        for summary in hparams(plain, dict.fromkeys(metric_tags, 0.0)):
+            self._add(summary)
+
+    def _add(self, summary: Summary) -> None:
+        for writer in self.writers:
+            writer._get_file_writer().add_summary(summary, self.step)

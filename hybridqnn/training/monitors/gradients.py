@@ -1,0 +1,113 @@
+"""The variance of the loss's gradient over random weights and over data samples, during training."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...circuits.checks import as_count
+from ...diagnostics import gradients
+from ...diagnostics.gradients import GradientVariance
+from ...layers.quantum_layer import QuantumLayer
+from .base import Monitor, Report, log10
+from .probe import Loss, Probe, thin
+
+MOST_LAYER_TAGS = 3
+"""Only so many circuit layers, from first to last, get a scalar. The picture and the raw file have them all."""
+
+Variances = Iterator[tuple[str, GradientVariance]]
+
+
+class GradientVarianceMonitor(Monitor):
+    """Logs the two gradient variances of each quantum layer under `gradient_variance/`.
+
+    `over_weights` draws the layer's weights at random and keeps all others; it vanishes on a barren plateau.
+    `over_samples` keeps the weights and varies the sample. `gradient_variance/notes` says which cost was used.
+
+    Args:
+        layers: Names as in `named_modules()`, or the layers themselves. By default all that have weights.
+        probe: How many inputs to the layer are used, or a batch of your own.
+        every_n_epochs: The interval between measurements.
+        loss: A function of (module, batch) with no side effects. By default the training loss of a `Task`, and
+            for any other module the mean of the layer's measurements.
+        n_samples: The number of weight draws. They are the same every epoch, so a change is not sampling noise.
+    """
+
+    group = "gradient_variance"
+    headlines = ("log10_over_weights",)
+
+    def __init__(
+        self,
+        layers: Any = None,
+        probe: Any = 16,
+        every_n_epochs: int = 1,
+        loss: Callable[[Any, Any], Tensor] | None = None,
+        n_samples: int = 32,
+    ) -> None:
+        super().__init__(layers, probe, every_n_epochs, loss)
+        self.n_samples = as_count(n_samples, "n_samples", least=2)
+
+    def measure(self, name: str, layer: QuantumLayer, probe: Probe, report: Report) -> None:
+        if probe.loss is None:
+            variances = self._of_measurements(name, layer, probe, report)
+        else:
+            variances = self._of_loss(name, layer, probe, probe.loss, report)
+        curves = {}
+        for kind, variance in variances:
+            if not math.isfinite(variance.mean):
+                raise ValueError(f"the variance {kind} is {variance.mean}")
+            depths = list(variance.by_layer)
+            tagged = np.linspace(0, len(depths) - 1, MOST_LAYER_TAGS).round().astype(int)
+            report.scalars[f"log10_{kind}"] = log10(variance.mean)
+            for depth in {depths[index] for index in tagged}:
+                report.scalars[f"log10_{kind}/layer_{depth}"] = log10(variance.by_layer[depth])
+            if kind == "over_weights":
+                report.scalars["log10_over_weights_standard_error"] = log10(variance.standard_error)
+            report.arrays |= {kind: variance.per_weight, f"{kind}_standard_error": variance.standard_error}
+            report.arrays["weight_layers"] = layer.weight_layers
+            curves[kind.replace("_", " ")] = list(variance.by_layer.values())
+            report.pictures["by_layer"] = self.chart(
+                name, depths, curves, "circuit layer", "gradient variance"
+            )
+
+    def _of_measurements(self, name: str, layer: QuantumLayer, probe: Probe, report: Report) -> Variances:
+        x = thin(probe.inputs(name, self.probe_size), self.probe_size)
+        source = (
+            "no input" if x is None else "the probe" if probe.run or probe.given else "the last step's inputs"
+        )
+        report.notes.append(
+            f"The cost is {gradients.DEFAULT_COST} on {source}, not the training loss. "
+            "For that, pass loss=fn(module, batch), and let any probe= hold the targets."
+        )
+        report.arrays["cost"] = gradients.DEFAULT_COST
+        yield "over_weights", gradients.gradient_variance(layer, x, n_samples=self.n_samples)
+        if x is not None and len(x) > 1:
+            yield "over_samples", gradients.sample_gradient_variance(layer, x)
+
+    def _of_loss(self, name: str, layer: QuantumLayer, probe: Probe, loss: Loss, report: Report) -> Variances:
+        count = len(probe)
+        if self.probe_size is not None and (rows := probe.inputs(name, 1)) is not None:
+            # A loss needs all of a sample's patches, and a variance needs two samples.
+            count = min(count, max(2, self.probe_size // len(rows)))
+        cost = report.arrays["cost"] = "the training loss" if self.loss is None else "the given loss"
+        report.notes.append(f"The cost is {cost} on a batch of {count}, with {self.n_samples} weight draws.")
+
+        def variance(weights: Tensor, indices: Tensor | None = None) -> GradientVariance:
+            def row_cost(weight: Tensor, index: Any = torch.arange(count)) -> Tensor:  # noqa: B008
+                return probe.replay(loss, probe.samples(index), {name: weight})
+
+            with gradients.differentiable():
+                costs = gradients.map_rows(row_cost, weights, *([] if indices is None else [indices]))
+                return GradientVariance.of(gradients.row_gradients(costs, weights), layer)
+
+        yield "over_weights", variance(gradients.random_weights(layer, self.n_samples, seed=0))
+        if count > 1:
+            yield (
+                "over_samples",
+                variance(gradients.repeated_weights(layer, count), torch.arange(count)[:, None]),
+            )

@@ -1,0 +1,84 @@
+"""The config parser, with errors of one line that name the key and what is allowed."""
+
+from __future__ import annotations
+
+import difflib
+import pkgutil
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import yaml
+from jsonargparse import ArgumentParser
+from lightning.pytorch.cli import LightningArgumentParser
+
+_UNKNOWN_KEY = re.compile(r"(?:Option '|does not accept option '|unrecognized arguments: -*)([^'=\s]+)")
+_CLASS = re.compile(r"Problem with given class_path '(.+)'")
+_KEY = re.compile(r'Parser key "(.+?)":')
+_UNKNOWN_CLASS = re.compile(r"Expected a dot import path string: (\S+)")
+_PADDING = re.compile(r"Does not validate|Subtypes:|Errors:|Problem with given|Expected a path but|$")
+
+
+class Parser(LightningArgumentParser):
+    """Raises `ValueError` where jsonargparse would print every type that it tried, and exit."""
+
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:  # a nested parser, whose errors the outer one collects
+            super().error(message, ex)
+        raise ValueError(explain(message, getattr(ex, "subcommand_parser", None) or self)) from None
+
+
+def explain(message: str, parser: ArgumentParser) -> str:
+    """The first cause in one of jsonargparse's messages."""
+    path = [key for key in _KEY.findall(message) if key != "config"]
+    if unknown := _UNKNOWN_KEY.search(message):
+        if classes := _CLASS.findall(message):
+            parser = ArgumentParser()
+            parser.add_class_arguments(pkgutil.resolve_name(classes[-1]), fail_untyped=False)
+        return _unknown_key(
+            path, unknown[1], [action.dest for action in parser._actions if action.dest != "help"]
+        )
+    if unknown := _UNKNOWN_CLASS.search(message):
+        cause = f"no class is named {unknown[1]!r}; give one from hybridqnn.training or Lightning, or module.Class"
+    elif "\n" in message and "Union subtypes" not in message:
+        cause = " ".join(_KEY.sub("", message).split())
+    else:
+        lines = [_KEY.sub("", line).strip(" -") for line in message.splitlines()]
+        cause = next((line for line in lines if not _PADDING.match(line)), message)
+        if cause.startswith("Expected") and "Got value" not in cause:  # each of the types was tried in turn
+            tried = (line.removeprefix("Expected ") for line in lines if line.startswith("Expected"))
+            cause = f"Expected {' or '.join(tried)}. {lines[-1]}"
+    cause = re.sub(r"a <class '(.+?)'>", r"a value of type \1", cause).replace("a typing.Literal", "one of ")
+    return f"{'.'.join(path)}: {cause}" if path else cause
+
+
+def _unknown_key(path: list[str], key: str, known: Iterable[str]) -> str:
+    """Go down the key's parts to the first that does not exist, and list what could stand there."""
+    options = [name.split(".") for name in known]
+    for part in key.split("."):
+        allowed = list(dict.fromkeys(option[0] for option in options if option))
+        if part not in allowed:
+            break
+        path, options = [*path, part], [option[1:] for option in options if option[:1] == [part]]
+    guess = "".join(f" (did you mean {each!r}?)" for each in difflib.get_close_matches(part, allowed, n=1))
+    return f"{'.'.join(path) or 'the config'} has no key {part!r}{guess}; the keys are {', '.join(allowed)}"
+
+
+def refuse_repeated_keys(path: Path) -> None:
+    """YAML keeps only the last of two equal keys, which would drop settings without a word."""
+    try:
+        root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    for key in _repeated(root):
+        raise ValueError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} is given twice; keep one")
+
+
+def _repeated(node: yaml.Node | None) -> Iterator[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        names = [key.value for key, _ in node.value]
+        yield from (key for i, (key, _) in enumerate(node.value) if key.value in names[:i])
+    if isinstance(node, yaml.CollectionNode):
+        for child in node.value:
+            yield from _repeated(child[1] if isinstance(child, tuple) else child)

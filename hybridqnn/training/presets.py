@@ -1,0 +1,201 @@
+"""Tasks built from plain settings, so that a config is short and a checkpoint rebuilds its own model."""
+
+from __future__ import annotations
+
+import math
+from collections import OrderedDict
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
+
+from torch import Tensor, nn
+
+from ..circuits import channels, templates
+from ..circuits.checks import as_choice, as_count
+from ..circuits.measurements import Measure, Projector
+from ..layers.quantum_layer import QuantumLayer
+from ..noise import rules
+from .tasks import Classifier, CostMinimizer, Regressor, Task
+
+Ansatz = Literal["hardware_efficient", "strongly_entangling", "ising_ansatz"]
+ChannelName = Literal[
+    "Depolarizing", "JointDepolarizing", "BitFlip", "PhaseFlip", "AmplitudeDamping", "PhaseDamping"
+]
+Placement = Literal["AfterLayer", "AfterGate", "Interleaved", "AtEnd"]
+Encoding = Literal["angle", "reupload", "amplitude"]
+Quantum = Literal["trained", "frozen", "removed"]
+
+
+@dataclass(frozen=True)
+class LayerOptions:
+    """A template circuit under one kind of noise.
+
+    Args:
+        n_qubits: The number of wires.
+        n_layers: The circuit's depth, in layers of the ansatz.
+        ansatz: The template.
+        rotations: For hardware_efficient, the rotations on each wire; by default rx and ry.
+        entangler: For hardware_efficient, the two-qubit gate; by default cz.
+        topology: For hardware_efficient, which neighbours it joins; by default a chain.
+        noise: The channel's strength, from 0 to 1.
+        channel: The kind of noise.
+        placement: The rule that says where the channel goes.
+        trainable_noise: Whether the strength is trained too.
+    """
+
+    n_qubits: int = 4
+    n_layers: int = 2
+    ansatz: Ansatz = "hardware_efficient"
+    rotations: list[Literal["rx", "ry", "rz"]] | None = None
+    entangler: Literal["cz", "cx"] | None = None
+    topology: Literal["chain", "ring"] | None = None
+    noise: float = 0.0
+    channel: ChannelName = "Depolarizing"
+    placement: Placement = "AfterLayer"
+    trainable_noise: bool = False
+
+    def __post_init__(self) -> None:
+        as_count(self.n_qubits, "n_qubits")
+        for name, choices in {"ansatz": Ansatz, "channel": ChannelName, "placement": Placement}.items():
+            as_choice(getattr(self, name), get_args(choices), name)
+        if not 0 <= self.noise <= 1:
+            raise ValueError(f"noise must be between 0 and 1, got {self.noise!r}")
+
+    def build(
+        self, measure: Measure, encoding: Encoding | None = None, n_inputs: int | None = None
+    ) -> QuantumLayer:
+        details = {name: getattr(self, name) for name in ("rotations", "entangler", "topology")}
+        details = {name: value for name, value in details.items() if value is not None}
+        if details and self.ansatz != "hardware_efficient":
+            raise ValueError(
+                f"{self.ansatz} takes no {' or '.join(details)}: set null, or use hardware_efficient"
+            )
+        template = getattr(templates, self.ansatz)
+        circuit = template(self.n_qubits, self.n_layers, encoding=encoding, n_inputs=n_inputs, **details)
+        channel = getattr(channels, self.channel)(self.noise, trainable=self.trainable_noise)
+        noisy = self.noise > 0 or self.trainable_noise
+        return QuantumLayer(circuit, measure, getattr(rules, self.placement)(channel) if noisy else None)
+
+
+@dataclass(frozen=True)
+class HybridOptions(LayerOptions):
+    """A linear map to the circuit's inputs, the quantum layer, and a linear map from its measurements.
+
+    Args:
+        encoding: How the inputs enter the circuit.
+        n_inputs: How many inputs the circuit takes; by default one a wire, or 2^n amplitudes.
+        bases: The Paulis that are measured on each wire, such as Z or XYZ.
+        quantum: The controls: frozen keeps the circuit's random weights, and removed joins the two linear maps.
+    """
+
+    encoding: Encoding = "angle"
+    n_inputs: int | None = None
+    bases: str = "Z"
+    quantum: Quantum = "trained"
+
+    def network(self, n_features: int, n_outputs: int) -> nn.Sequential:
+        as_choice(self.encoding, get_args(Encoding), "encoding")
+        as_choice(self.quantum, get_args(Quantum), "quantum")
+        bases = [as_choice(letter, tuple("XYZ"), "each letter of bases") for letter in self.bases]
+        measure = [f"{letter}{wire}" for letter in bases for wire in range(self.n_qubits)]
+        layer = self.build(measure, self.encoding, self.n_inputs).requires_grad_(self.quantum == "trained")
+        n_inputs, removed = layer.circuit.n_inputs, self.quantum == "removed"
+        parts: OrderedDict[str, nn.Module] = OrderedDict(
+            encoder=nn.Linear(as_count(n_features, "n_features"), n_inputs),
+            quantum=nn.Identity() if removed else layer,
+            head=nn.Linear(n_inputs if removed else len(measure), as_count(n_outputs, "n_outputs")),
+        )
+        return nn.Sequential(parts)
+
+
+class HybridClassifier(Classifier):
+    """Classifies with Linear → QuantumLayer → Linear. Other arguments are those of `HybridOptions`.
+
+    Args:
+        n_features: The width of the data; the command line takes it from the data module.
+        n_outputs: The number of classes; likewise.
+    """
+
+    def __init__(
+        self, n_features: int, n_outputs: int, lr: float = 0.01, weight_decay: float = 0.0, **kwargs: Any
+    ) -> None:
+        options = HybridOptions(**kwargs)
+        super().__init__(options.network(n_features, n_outputs), lr=lr, weight_decay=weight_decay)
+        self.save_hyperparameters(logger=False)
+        _pin(self, options)
+
+
+class HybridRegressor(Regressor):
+    """Fits with Linear → QuantumLayer → Linear. Other arguments are those of `HybridOptions`.
+
+    Args:
+        n_features: The width of the data; the command line takes it from the data module.
+        n_outputs: The number of targets; likewise.
+    """
+
+    def __init__(
+        self, n_features: int, n_outputs: int = 1, lr: float = 0.01, weight_decay: float = 0.0, **kwargs: Any
+    ) -> None:
+        options = HybridOptions(**kwargs)
+        super().__init__(options.network(n_features, n_outputs), lr=lr, weight_decay=weight_decay)
+        self.save_hyperparameters(logger=False)
+        _pin(self, options)
+
+
+class IdentityLearning(CostMinimizer):
+    """HQNET's task: bring the state back to all zeros. Other arguments are those of `LayerOptions`.
+
+    Args:
+        observable: The cost is 1 - p(0…0) for the projector, and (1 - <P⊗…⊗P>)/2 for a Pauli P.
+        scope: Whether the observable acts on all wires or on wire 0.
+    """
+
+    def __init__(
+        self,
+        observable: Literal["projector", "X", "Y", "Z"] = "projector",
+        scope: Literal["global", "local"] = "global",
+        lr: float = 0.1,
+        steps_per_epoch: int = 5,
+        **kwargs: Any,
+    ) -> None:
+        options = LayerOptions(**kwargs)
+        wires = range(options.n_qubits if as_choice(scope, ("global", "local"), "scope") == "global" else 1)
+        if as_choice(observable, ("projector", "X", "Y", "Z"), "observable") == "projector":
+            layer, height = options.build(Projector("0" * len(wires), wires)), 1.0
+        else:
+            layer, height = options.build(" ".join(f"{observable}{wire}" for wire in wires)), 0.5
+        super().__init__(layer, offset=height, scale=-height, lr=lr, steps_per_epoch=steps_per_epoch)
+        self.save_hyperparameters(logger=False)
+        _pin(self, options)
+
+
+class IsingGroundState(CostMinimizer):
+    """Minimises the energy of -Σ Z_i Z_i+1 - field · Σ X_i on a ring. Other arguments: `LayerOptions`.
+
+    Beside the energy it logs `excess`, the distance from the exact ground energy.
+
+    Args:
+        field: The strength of the transverse field; 1 is the critical point.
+    """
+
+    def __init__(self, field: float = 1.0, lr: float = 0.05, steps_per_epoch: int = 5, **kwargs: Any) -> None:
+        options = LayerOptions(**kwargs)
+        n = options.n_qubits
+        super().__init__(
+            options.build(templates.ising_hamiltonian(n, field)), lr=lr, steps_per_epoch=steps_per_epoch
+        )
+        self.save_hyperparameters(logger=False)
+        _pin(self, options)
+        # Free fermions with the momenta of the even-parity sector.
+        momenta = ((2 * m + 1) * math.pi / n for m in range(n))
+        self.ground_energy = -sum(math.hypot(abs(field) - math.cos(k), math.sin(k)) for k in momenta)
+
+    def evaluate(self, batch: Any, stage: str) -> Tensor:
+        energy = super().evaluate(batch, stage)
+        if stage != "train":
+            self.log_mean(stage, "excess", energy - self.ground_energy, 1)
+        return energy
+
+
+def _pin(task: Task, options: LayerOptions) -> None:
+    """Store the options left at their defaults too, so that a checkpoint outlives a change of default."""
+    task.hparams.update(asdict(options))

@@ -1,0 +1,80 @@
+"""Lightning's Trainer, set up so that every run has a folder of its own and can be resumed."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import lightning.pytorch as pl
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.utilities import rank_zero_only
+
+from .checkpoints import AtomicCheckpointIO
+from .files import claim_version
+from .monitors.overview import Overview
+
+
+class RunLogger(TensorBoardLogger):
+    """Writes to `save_dir/name/version_N`, a folder that no other run has."""
+
+    def __init__(self, save_dir: str | Path, name: str) -> None:
+        super().__init__(save_dir, name, default_hp_metric=False)
+
+    @cached_property
+    def version(self) -> int | str:
+        if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
+            return super().version  # such a process writes nothing
+        return claim_version(Path(self.root_dir))
+
+
+class LastCheckpoint(ModelCheckpoint):
+    """Replaces `checkpoints/last.ckpt` at the end of each epoch."""
+
+    def __init__(self) -> None:
+        super().__init__(filename="last", save_on_train_epoch_end=True)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """A resumed run has a new folder, and leaves the checkpoints of the old one alone."""
+
+
+class Trainer(pl.Trainer):
+    """Trains into `default_root_dir/name/version_N`. Other arguments are those of Lightning's Trainer.
+
+    Args:
+        name: The folder that groups the runs of one experiment.
+        default_root_dir: Where those folders are.
+        accelerator: Small circuits run fastest on the CPU, so a GPU is used only when asked for.
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str = "run",
+        default_root_dir: str | Path = "runs",
+        accelerator: str = "cpu",
+        log_every_n_steps: int = 1,
+        enable_model_summary: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        callbacks, plugins = _as_list(kwargs.get("callbacks")), _as_list(kwargs.get("plugins"))
+        if kwargs.get("logger") in (None, True):
+            kwargs["logger"] = RunLogger(default_root_dir, name)
+        if kwargs.get("enable_checkpointing") is not False:
+            callbacks.append(LastCheckpoint())
+        if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
+            plugins.append(AtomicCheckpointIO())
+        kwargs.update(callbacks=[*callbacks, Overview()], plugins=plugins)
+        super().__init__(
+            default_root_dir=default_root_dir,
+            accelerator=accelerator,
+            log_every_n_steps=log_every_n_steps,
+            enable_model_summary=enable_model_summary,
+            **kwargs,
+        )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
