@@ -53,7 +53,7 @@ def qfim(
     batch, leading = layer.batch(x, weight)
     x = None if batch.x is None else batch.x.detach().double()
     batch = Batch(x, batch.weight.detach().double(), batch.states, batch.rows, torch.float64)
-    derivatives = layer.derivatives(wires)
+    derivatives = layer.derivatives(wires).in_blocks
     memory.require(qfim_cost(layer, batch.rows, wires=wires, wrt=wrt).bytes, "the QFIM")
     result = batch.weight.new_zeros(batch.rows, count, count)
     length = max(1, 8 * _PIECE // (max(count, 1) * derivatives.entries))
@@ -68,10 +68,14 @@ def qfim_cost(
     layer: QuantumLayer, n_inputs: int = 1, *, wires: Wires | None = None, wrt: str = "weight"
 ) -> Cost:
     """An estimate of what `qfim` costs for this many inputs, from the plan alone."""
-    count, derivatives = _count(layer, wrt), layer.derivatives(wires)
+    count, derivatives = _count(layer, wrt), layer.derivatives(wires).in_blocks
     entries, programs = derivatives.entries, derivatives.plan.programs
     simulation = 32 * sum(program.work for program in programs) * (count + 1)
-    rotation = 0 if derivatives.is_pure else (10 * count + 100) * entries * math.isqrt(entries)
+    rotation = (
+        0
+        if derivatives.is_pure
+        else (10 * count + 100) * entries * math.isqrt(entries // derivatives.n_blocks)
+    )
     operations = n_inputs * (simulation + rotation + 2 * count**2 * entries)
     held = (count + 16) * entries + 4 * max(program.peak for program in programs) + 2 * n_inputs * count**2
     return Cost(float(min(operations, 10**300)), 8 * held)
@@ -88,7 +92,7 @@ def _count(layer: QuantumLayer, wrt: str) -> int:
 def _scores(derivatives: Derivatives, batch: Batch, wrt: str, count: int, cutoff: float) -> Tensor:
     """(rows, M, entries) real vectors whose Gram matrix is the QFIM."""
     states = derivatives.states(batch)
-    score = _PureScore(states) if derivatives.is_pure else _MixedScore(states, cutoff)
+    score = _PureScore(states) if derivatives.is_pure else _MixedScore(states, derivatives.n_blocks, cutoff)
     scores = derivatives.tangents(batch, wrt, range(count))
     for piece in scores.split(max(1, _PIECE // states.numel()), 1):
         piece.copy_(score(piece))
@@ -113,23 +117,25 @@ class _MixedScore:
     five real matrix products where the complex form takes eight.
     """
 
-    def __init__(self, states: Tensor, cutoff: float) -> None:
-        side = math.isqrt(states.shape[1])
-        held = states.reshape(-1, 1, side, side)
+    def __init__(self, states: Tensor, n_blocks: int, cutoff: float) -> None:
+        side = math.isqrt(states.shape[1] // n_blocks)
+        held = states.reshape(-1, side, side)  # each block of each sample
         values, vectors = torch.linalg.eigh(torch.complex(held + held.mT, held - held.mT) / 2)
         self.p, self.q = vectors.real.contiguous(), vectors.imag.contiguous()
         self.difference = self.p - self.q
-        sums = values.clamp_(min=0)[..., None] + values[..., None, :]
-        self.weights = torch.where(sums > cutoff, (2 / sums).sqrt(), 0.0)
+        sums = values.clamp_(min=0)[:, :, None] + values[:, None]
+        self.weights = torch.where(sums > cutoff, (2 / sums).sqrt(), 0.0)[:, None]
 
     def __call__(self, tangents: Tensor) -> Tensor:
-        (rows, count, _), side = tangents.shape, self.p.shape[-1]
+        (rows, count, _), (blocks, side, _) = tangents.shape, self.p.shape
 
-        def times(matrices: Tensor, factor: Tensor) -> Tensor:  # all tangents of a sample in one product
-            return (matrices.reshape(rows, count * side, side) @ factor[:, 0]).view(rows, count, side, side)
+        def times(matrices: Tensor, factor: Tensor) -> Tensor:  # all tangents of a block in one product
+            return (matrices.reshape(blocks, count * side, side) @ factor).view(blocks, count, side, side)
 
-        x, y = (times(tangents, part).mT.contiguous() for part in (self.p, self.q))
+        by_block = tangents.unflatten(2, (blocks // rows, -1)).transpose(1, 2).contiguous()
+        x, y = (times(by_block, part).mT.contiguous() for part in (self.p, self.q))
         first, second = times(x, self.p), times(y, self.q)
         imaginary = times(x.add_(y), self.difference).sub_(first).add_(second)
         # These are the transposes of Re C and Im C; the Gram matrix is the same for the transposed image.
-        return first.add_(second).sub_(imaginary.mT).mul_(self.weights).flatten(2)
+        scores = first.add_(second).sub_(imaginary.mT).mul_(self.weights)
+        return scores.view(rows, -1, count, side * side).transpose(1, 2).flatten(2)

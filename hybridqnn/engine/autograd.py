@@ -40,7 +40,9 @@ def is_transformed() -> bool:
 
 def _is_only_mapped() -> bool:
     transforms = functorch.get_interpreter_stack() or ()
-    return forward_ad._current_level < 0 and all(each.key() == functorch.TransformType.Vmap for each in transforms)
+    return forward_ad._current_level < 0 and all(
+        each.key() == functorch.TransformType.Vmap for each in transforms
+    )
 
 
 def uses_kernels(source: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,8 +30,13 @@ class Batch(NamedTuple):
         )
 
     def piece(self, rows: range) -> Batch:
-        x, weight, states = (
-            given if given is None or given.ndim == 1 or len(given) == 1 else given[rows.start : rows.stop]
-            for given in self[:3]
+        return Batch(
+            take(self.x, rows), take(self.weight, rows), take(self.states, rows), len(rows), self.dtype
         )
-        return Batch(x, weight, states, len(rows), self.dtype)  # type: ignore[arg-type]
+
+
+def take(tensor: Tensor | None, rows: range) -> Any:
+    """These rows of an argument, or all of it if it is the same for every row."""
+    return (
+        tensor if tensor is None or tensor.ndim == 1 or len(tensor) == 1 else tensor[rows.start : rows.stop]
+    )

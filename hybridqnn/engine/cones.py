@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from ..circuits.steps import Step
-from .fusion import fuse, merge_runs, sweep_order
+from .fusion import fuse, sweep_order
 from .ops import ABSENT, Op
 from .program import Layout, Program
 from .tape import Tape
@@ -18,7 +18,7 @@ from .wide import is_wide
 
 
 class Segment(NamedTuple):
-    """The ops between two wide steps, with their one-wire runs merged."""
+    """The ops between two wide steps."""
 
     ops: list[Op]
     source: Layout
@@ -54,16 +54,16 @@ def cut(
         layout = {
             axis: letters for axis, letters in needed.items() if axis not in dense and letters != ABSENT
         } | dense
-        segments.append(_reachable(kept[::-1], layout, target, tape))
+        segments.append(_reachable(kept[::-1], layout, target))
         wide.append(step)
         target, needed, kept = layout, dict(layout), []
         prepend(basis.to_dense(step.wires))
     prepend(start.ops)
-    segments.append(_reachable(kept[::-1], start.source, target, tape))
+    segments.append(_reachable(kept[::-1], start.source, target))
     return segments[::-1], wide[::-1]
 
 
-def _reachable(ops: Iterable[Op], source: Layout, target: Layout, tape: Tape) -> Segment:
+def _reachable(ops: Iterable[Op], source: Layout, target: Layout) -> Segment:
     present, kept = dict(source), []
     for op in ops:
         op = op.restrict(ins=tuple([present.get(axis, ABSENT) for axis in op.axes]))
@@ -73,7 +73,7 @@ def _reachable(ops: Iterable[Op], source: Layout, target: Layout, tape: Tape) ->
     for axis in {**present, **target}:
         if (have := present.get(axis, ABSENT)) != (want := target.get(axis, ABSENT)):
             kept.append(Op.relabel(axis, want, have))
-    return Segment(merge_runs(kept, tape), source, target)
+    return Segment(kept, source, target)
 
 
 def finishing_order(wires: Iterable[int], steps: Sequence[Step]) -> list[int]:

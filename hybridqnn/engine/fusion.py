@@ -9,6 +9,13 @@ from .ops import Op, Product
 from .tape import Tape
 
 
+def fuse(ops: Sequence[Op], tape: Tape) -> list[Op]:
+    """Let each op take in the ops before it, and then those after it, wherever fewer blocks result."""
+    forward = _absorb(merge_runs(ops, tape), tape)
+    backward = _absorb([op.transpose() for op in reversed(forward)], tape)
+    return _narrow([op.transpose() for op in reversed(backward)])
+
+
 def merge_runs(ops: Iterable[Op], tape: Tape) -> list[Op]:
     """Multiply each run of one-wire ops into one, placed just before the next op on that wire."""
     merged: list[Op] = []
@@ -21,13 +28,6 @@ def merge_runs(ops: Iterable[Op], tape: Tape) -> list[Op]:
         else:
             waiting[support[0]] = Product.of(earlier[0], op).evaluate(earlier[0], op, tape) if earlier else op
     return merged + list(waiting.values())
-
-
-def fuse(ops: Sequence[Op], tape: Tape) -> list[Op]:
-    """Let each op take in the ops before it, and then those after it, wherever fewer blocks result."""
-    forward = _absorb(ops, tape)
-    backward = _absorb([op.transpose() for op in reversed(forward)], tape)
-    return _narrow([op.transpose() for op in reversed(backward)])
 
 
 def _absorb(ops: Sequence[Op], tape: Tape) -> list[Op]:

@@ -1,9 +1,8 @@
-"""How much working memory the engine may use, and how a backward pass stays within it."""
+"""How much working memory the engine may use."""
 
 from __future__ import annotations
 
 import math
-from functools import lru_cache
 from numbers import Real
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import torch
 
 DEFAULT_BYTES = 3 << 29
 DEFAULT_STATES = 8
-LEAST_STATES = 3
 _ALWAYS_FITS = 1 << 28
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -39,6 +37,10 @@ class memory_budget:
     def __exit__(self, *_: object) -> None:
         global _budget
         _budget = self._before
+
+
+def budget() -> int | None:
+    return _budget
 
 
 def allowance(device: torch.device | None = None) -> int:
@@ -82,36 +84,3 @@ def _show(n_bytes: int) -> str:
         return f"2^{n_bytes.bit_length() - 1} bytes"
     power = max(n_bytes.bit_length() - 1, 0) // 10
     return f"{n_bytes / 1024**power:.3g} {('bytes', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
-
-
-ADVANCE, RETREAT = 0, 1
-SOURCE, TARGET, SOURCE_GRADIENT = -1, -2, -3
-
-
-@lru_cache(maxsize=256)
-def backward_schedule(n_steps: int, n_slots: int) -> list[tuple[int, int, int, int, int]]:
-    """Moves that reverse `n_steps` steps while holding `n_slots` states, by binomial checkpointing.
-
-    (ADVANCE, step, state, result, 0) runs a step. (RETREAT, step, state, adjoint, result) takes the adjoint
-    back over it. Numbers from 0 are slots; the negative ones name the call's own tensors. A step is never
-    inverted, since a channel's inverse amplifies rounding.
-    """
-    moves = []
-    free, held, adjoint = list(range(n_slots))[::-1], [(0, SOURCE)], TARGET
-    for end in range(n_steps, 0, -1):
-        while (length := end - held[-1][0]) > 1:
-            spare, sweeps = max(len(free) - 1 - (adjoint == TARGET), 1), 1
-            while math.comb(spare + sweeps, sweeps) < length:
-                sweeps += 1
-            stop = end - min(math.comb(spare - 1 + sweeps, sweeps), length - 1)
-            start, slot = held[-1]
-            for step in range(start, stop):
-                moves.append((ADVANCE, step, slot, result := free.pop(), 0))
-                free += [slot] if step > start else []
-                slot = result
-            held.append((stop, slot))
-        step, slot = held.pop()
-        moves.append((RETREAT, step, slot, adjoint, result := free.pop() if step else SOURCE_GRADIENT))
-        free += [done for done in (slot, adjoint) if done >= 0]
-        adjoint = result
-    return moves

@@ -1,6 +1,6 @@
 """Sparse linear maps on a few axes of a real tensor, with entries on the tape.
 
-An axis is a wire, or a helper with a negative number. Its letters are the values that its index can take: for
+An axis is a wire, or a helper with a number that no wire has. Its letters are the values that its index can take: for
 a wire in the Pauli basis, those of I, X, Y, Z that matter at that point. An axis with one letter takes no room,
 which is how wires enter and leave. Structure (`Pattern`) is kept apart from values: a circuit has few distinct
 patterns, so all that depends on structure alone is cached.

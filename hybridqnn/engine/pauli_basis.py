@@ -106,7 +106,7 @@ def to_outcomes(wire: int) -> Op:
 
 def column(wire: int) -> int:
     """The axis for a wire's bit in the column index of a matrix. The wire's own axis is the row bit."""
-    return LINK - 1 - wire
+    return (1 << 30) + wire  # after every row bit: states between passes are laid out in order of axis
 
 
 def dense_layout(wires: Sequence[int]) -> dict[int, Letters]:

@@ -108,7 +108,10 @@ class Basis:
         layout = dict.fromkeys((PHASE, *range(n)), (0, 1))
         left, right = (
             np.transpose(
-                [reduce(np.kron, [values.get(a, (1.0, 1.0)) for a in half]) for *_, values in self.terms]
+                [
+                    reduce(np.kron, np.array([values.get(a, (1.0, 1.0)) for a in half]))
+                    for *_, values in self.terms
+                ]
             )
             for half in ((PHASE, *range(n // 2)), range(n // 2, n))
         )
@@ -170,13 +173,19 @@ class Matrix(Readout):
         return kets @ kets.mH
 
 
+@dataclass
 class RealMatrix(Matrix):
-    """Re ρ + Im ρ, flat. The first is symmetric and the second antisymmetric, so this loses nothing."""
+    """Re ρ + Im ρ, flat. The first is symmetric and the second antisymmetric, so this loses nothing.
+
+    With `classical` wires beside `wires`, it is the diagonal blocks, one for each bit string on those.
+    """
+
+    classical: tuple[int, ...] = ()
 
     def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
-        ops, _, layout = super().ending(steps, tape)
+        blocks, dense = Outcomes(self.classical).ending(steps, tape), super().ending(steps, tape)
         add = Op.of((IMAGINARY,), [(((0,), (part,)), ONE) for part in (0, 1)])
-        return Segment([*ops, add], {}, {**layout, IMAGINARY: (0,)})
+        return Segment([*blocks.ops, *dense.ops, add], {}, {**blocks.target, **dense.target, IMAGINARY: (0,)})
 
     def finish(self, result: Tensor) -> Tensor:
         return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 import torch
@@ -16,12 +17,14 @@ from .cpu import backend as cpu_backend
 from .plans import Backward, ConeByCone, Evolved, Forward, Plan, StateVector
 from .readouts import Expectations, Readout, RealMatrix
 from .starts import Start
-from .wide import narrowed
+from .symmetry import conserved_string
+from .wide import collect_parity, narrowed
 
 MAX_VECTOR_QUBITS = 40
 _WORTH_A_CHOICE = 2.5e-4
 """Seconds. Every plan but the forward one costs about this much in torch calls alone."""
 _WORTH_SPLITTING = 4**8
+_WORTH_BLOCKS = 6  # wires
 
 
 class Simulation:
@@ -84,9 +87,29 @@ class Derivatives:
         vectors = simulation.state_vector if len(wires) == circuit.n_qubits else None
         self.is_pure = vectors is not None
         self.plan: Evolved = vectors or simulation.forward
-        self.entries = self.plan.programs[-1].target_size
+        self.n_blocks = 1
+        self._simulation, self._wires = simulation, wires
         encoded = {symbol.kind for value in simulation.start.amplitudes or () for symbol in symbols_in(value)}
         self._moves_source = {"x": "input" in encoded, "weight": "weight" in encoded}
+
+    @property
+    def entries(self) -> int:
+        return self.plan.programs[-1].target_size
+
+    @cached_property
+    def in_blocks(self) -> Derivatives:
+        """The same up to a fixed unitary, as `n_blocks` diagonal blocks, where a symmetry makes that cheaper."""
+        start, steps, wires = self._simulation.start, self._simulation.steps, self._wires
+        if (
+            self.is_pure
+            or len(wires) < _WORTH_BLOCKS
+            or not (string := conserved_string(start, steps, wires))
+        ):
+            return self
+        parity, twin = string[-1][0], copy(self)
+        readout = RealMatrix(tuple(wire for wire in wires if wire != parity), (parity,))
+        twin.plan, twin.n_blocks = Forward(start, [*steps, *collect_parity(string)], readout), 2
+        return twin
 
     def states(self, batch: Batch) -> Tensor:
         """(rows, entries)."""

@@ -37,6 +37,7 @@ class FlatTape(NamedTuple):
     lefts: np.ndarray
     rights: np.ndarray
     groups: np.ndarray  # bounds of the runs of results that have one function and do not need one another
+    n_weights_only: int  # the results start with this many that do not depend on the inputs
 
 
 class Tape:
@@ -97,14 +98,15 @@ class Tape:
         """The part of the tape that the `wanted` registers need, and their numbers in it."""
         live = set(wanted.tolist())
         columns: dict[int | str, list[tuple[int, int]]] = {"one": [], "input": [], "weight": []}
-        results: list[tuple[int, int | str, int, Products]] = []
+        results: list[tuple[bool, int, int | str, int, int, Products]] = []
         for register in range(max(live, default=0), 0, -1):
             if register in live:
                 function, operands = self._records[register]
                 if isinstance(operands, int):
                     columns[function].append((operands, register))
                 else:
-                    results.append((self._levels[register], function, register, operands))
+                    place = self.reads_inputs[register], self._levels[register], function, len(operands)
+                    results.append((*place, register, operands))
                     for _, a, b in operands:
                         live.add(a)
                         live.add(b)
@@ -112,19 +114,20 @@ class Tape:
         inputs, weights = (
             np.array(sorted(columns[kind]), np.int64).reshape(-1, 2) for kind in ("input", "weight")
         )
-        keys = np.array([result[:3] for result in results], np.int64).reshape(-1, 3)
-        order = np.concatenate([[0], inputs[:, 1], weights[:, 1], keys[:, 2]])
+        keys = np.array([result[:5] for result in results], np.int64).reshape(-1, 5)
+        order = np.concatenate([[0], inputs[:, 1], weights[:, 1], keys[:, 4]])
         number = np.zeros(len(self._records), np.int64)
         number[order] = np.arange(len(order))
         products = np.array([product for *_, operands in results for product in operands]).reshape(-1, 3)
         flat = FlatTape(
             inputs=inputs[:, 0].copy(),
             weights=weights[:, 0].copy(),
-            functions=keys[:, 1].copy(),
-            starts=np.cumsum([0, *(len(operands) for *_, operands in results)]),
+            functions=keys[:, 2].copy(),
+            starts=np.append(0, keys[:, 3].cumsum()),
             scales=products[:, 0].copy(),
             lefts=number[products[:, 1].astype(np.int64)],
             rights=number[products[:, 2].astype(np.int64)],
-            groups=np.append(np.unique(keys[:, :2], axis=0, return_index=True)[1], len(keys)),
+            groups=np.append(np.unique(keys[:, :3], axis=0, return_index=True)[1], len(keys)),
+            n_weights_only=len(keys) - int(keys[:, 0].sum()),
         )
         return flat, number[wanted]

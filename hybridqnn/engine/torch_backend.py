@@ -11,9 +11,10 @@ from torch import Tensor
 
 from ..circuits.symbols import FUNCTIONS
 from . import memory
+from .batch import take
 from .constants import constant
-from .memory import ADVANCE, SOURCE, SOURCE_GRADIENT, TARGET
 from .program import Program
+from .schedule import ADVANCE, LEAST_SLOTS, SOURCE, SOURCE_GRADIENT, TARGET, backward_moves
 from .tape import IDENTITY, SQRT_SLOPE_AT_ZERO
 
 
@@ -54,7 +55,9 @@ def fits(program: Program, source: Tensor, rows: int) -> bool:
 
 def forward(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
     pieces, _ = _pieces(program, source, rows)
-    return torch.cat([evaluate(program, *_take(piece, x, weight, source), len(piece)) for piece in pieces])
+    return torch.cat(
+        [evaluate(program, take(x, p), take(weight, p), take(source, p), len(p)) for p in pieces]
+    )
 
 
 def backward(
@@ -66,11 +69,11 @@ def backward(
     leaves = [None if given is None else given.detach().requires_grad_() for given in (x, weight, source)]
     for piece in pieces:
         with torch.enable_grad():
-            some_x, some_weight, start = _take(piece, *leaves)
+            some_x, some_weight, start = (take(leaf, piece) for leaf in leaves)
             matrices = _matrices(tables, some_x, some_weight, source.dtype)
         ending = gradient[piece.start : piece.stop]
         slots, of_matrices = {SOURCE: start, TARGET: ending}, [ending] * len(matrices)
-        for kind, i, state, second, third in memory.backward_schedule(len(matrices), n_slots):
+        for kind, i, state, second, third in backward_moves([True] * len(matrices), n_slots):
             if kind == ADVANCE:
                 slots[second] = _apply(tables.steps[i], matrices[i], slots[state])
                 continue
@@ -89,18 +92,14 @@ def backward(
 def _pieces(program: Program, source: Tensor, rows: int) -> tuple[list[range], int]:
     """Ranges of rows to take at a time, and the slots that each may hold."""
     transient = 4  # a step's permuted input, its result, and their gradients
-    enough = min(len(program.ops), 2 * math.isqrt(len(program.ops)) + memory.LEAST_STATES) + transient
-    least = min(len(program.ops), memory.LEAST_STATES) + transient
+    enough = min(len(program.ops), 2 * math.isqrt(len(program.ops)) + LEAST_SLOTS) + transient
+    least = min(len(program.ops), LEAST_SLOTS) + transient
     held = memory.states_allowed(
         program.peak * source.dtype.itemsize, least, enough * max(rows, 1), source.device
     )
     length = max(1, held // enough)
     pieces = [range(first, min(first + length, rows)) for first in range(0, rows, length)]
     return pieces or [range(0)], held // length - transient
-
-
-def _take(piece: range, *tensors: Tensor | None) -> list:
-    return [t if t is None or t.ndim == 1 or len(t) == 1 else t[piece.start : piece.stop] for t in tensors]
 
 
 def _apply(step: _Step, matrix: Tensor, state: Tensor) -> Tensor:

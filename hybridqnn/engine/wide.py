@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..circuits.gates import GATES
-from ..circuits.paulis import PauliSum
+from ..circuits.paulis import PauliString, PauliSum
 from ..circuits.steps import Evolution, Operators, Rotation, Step
 from .batch import Batch
 from .constants import Constant
@@ -17,8 +18,7 @@ from .constants import Constant
 NARROW = 3
 """The most wires of an op with a matrix of its own, which in the Pauli basis has up to 16^k entries."""
 
-_TO_Z = {1: ("h",), 2: ("sx",), 3: ()}
-_FROM_Z = {1: ("h",), 2: ("sxdg",), 3: ()}
+_TO_Z = {1: "h", 2: "sx"}
 
 
 def narrowed(steps: Iterable[Step]) -> Iterator[Step]:
@@ -37,17 +37,18 @@ def narrowed(steps: Iterable[Step]) -> Iterator[Step]:
             yield step
 
 
-def _ladder(rotation: Rotation) -> Iterator[Step]:
-    """Turn each letter to Z and collect the parity along the wires, rotate the last two, and undo."""
+def _ladder(rotation: Rotation) -> list[Step]:
     wires, letters, angle = rotation
-    links = [("cx", wires[i : i + 2]) for i in range(len(wires) - 2)]
-    before, after = (
-        [(name, (wire,)) for wire, letter in zip(wires, letters, strict=True) for name in turn[letter]]
-        for turn in (_TO_Z, _FROM_Z)
-    )
-    yield from (step for name, on in before + links for step in GATES[name].steps(on))
-    yield Rotation(wires[-2:], (3, 3), angle)
-    yield from (step for name, on in links[::-1] + after for step in GATES[name].steps(on))
+    there = collect_parity(tuple(zip(wires, letters, strict=True)))[:-1]
+    back = [Operators(step.wires, step.matrices.conj().swapaxes(1, 2)) for step in reversed(there)]
+    return [*there, Rotation(wires[-2:], (3, 3), angle), *back]
+
+
+def collect_parity(string: PauliString) -> list[Operators]:
+    """Clifford gates that turn a string into Z on its last wire: each letter to Z, then a ladder of CNOTs."""
+    gates = [(_TO_Z[letter], (wire,)) for wire, letter in string if letter in _TO_Z]
+    gates += [("cx", pair) for pair in pairwise(wire for wire, _ in string)]
+    return [step for name, wires in gates for step in GATES[name].steps(wires)]  # type: ignore[misc]
 
 
 def is_wide(step: Step) -> bool:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from ..memory import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
+from ..schedule import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
 from ..tape import FlatTape
 from . import tiling as t
-from .simd import cast, gather, lanes, load, scatter, splat, store
+from .simd import cast, gather, item, lanes, load, scatter, splat, store
 from .tape_kernels import OPTIONS, evaluate, fill, inlined, inner, pull_back, push_forward
 from .tiling import Tables
 
@@ -59,13 +59,14 @@ def _load4(scratch: np.ndarray, at: int, o: Any) -> Any:
 
 @inlined
 def _four(table: np.ndarray, row: int, at: int) -> Any:
-    return table[row, at], table[row, at + 1], table[row, at + 2], table[row, at + 3]
+    at += row * table.shape[1]
+    return item(table, at), item(table, at + 1), item(table, at + 2), item(table, at + 3)
 
 
 @inlined
 def _entry(tables: Tables, values: np.ndarray, block: int, k: int, like: np.ndarray) -> Any:
-    b, at = np.uint64(block), np.uint64(k)
-    return cast(splat(tables.scales[b, at], like) * load(values, tables.registers[b, at], like), like)
+    at = 16 * block + k
+    return cast(splat(item(tables.scales, at), like) * load(values, item(tables.registers, at), like), like)
 
 
 @inlined
@@ -112,8 +113,8 @@ def _apply(
         rows = _four(tables.blocks, block, t.ROWS - 4 * back)
         adds = add | tables.blocks[block, t.ADDS + back]
         for i in range(tables.ops[op, t.REPEATS]):
-            v = _load4(scratch, source + tables.offsets[np.uint64(reads + i)], columns)
-            at = target + tables.offsets[np.uint64(writes + i)]
+            v = _load4(scratch, source + item(tables.offsets, reads + i), columns)
+            at = target + item(tables.offsets, writes + i)
             a, b, c, d = _dot(m0, v), _dot(m1, v), _dot(m2, v), _dot(m3, v)
             if adds:
                 old = _load4(scratch, at, rows)
@@ -127,11 +128,10 @@ def _apply(
 @inlined
 def _credit(tables: Tables, adjoints: np.ndarray, block: int, k: int, sums: Any, like: np.ndarray) -> None:
     for total in sums:
-        b, entry = np.uint64(block), np.uint64(k)
-        at, k = tables.registers[b, entry], k + 1
+        at, scale = item(tables.registers, 16 * block + k), item(tables.scales, 16 * block + k)
         if at:
-            change = splat(tables.scales[b, entry], like) * cast(total, adjoints)
-            store(adjoints, at, load(adjoints, at, like) + change)
+            store(adjoints, at, load(adjoints, at, like) + splat(scale, like) * cast(total, adjoints))
+        k += 1
 
 
 @inner
@@ -146,8 +146,8 @@ def _correlate(
         rows = _four(tables.blocks, block, np.int64(t.ROWS))
         s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
         for i in range(tables.ops[op, t.REPEATS]):
-            v = _load4(scratch, state + tables.offsets[np.uint64(reads + i)], columns)
-            g = _load4(scratch, adjoint + tables.offsets[np.uint64(writes + i)], rows)
+            v = _load4(scratch, state + item(tables.offsets, reads + i), columns)
+            g = _load4(scratch, adjoint + item(tables.offsets, writes + i), rows)
             s0, s1 = _add_scaled(s0, g[0], v), _add_scaled(s1, g[1], v)
             s2, s3 = _add_scaled(s2, g[2], v), _add_scaled(s3, g[3], v)
         _credit(tables, adjoints, block, np.int64(0), s0, scratch)
@@ -189,7 +189,7 @@ def _transfer(
     base, offsets = work.indices[OFFSET, 0], load(work.indices, OFFSET * work.indices.shape[1], scratch)
     rows = tables.passes[stage, t.ROWS_IN + side]
     for i in range(tables.passes[stage, t.TILE_IN + side]):
-        there, here = tables.offsets[np.uint64(rows + i)] * stride, at + i * width
+        there, here = item(tables.offsets, rows + i) * stride, at + i * width
         if not out:
             store(
                 scratch,
@@ -265,12 +265,12 @@ def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
 @inner
 def _find_span(tables: Tables, work: Workspace) -> None:
     """Note the first and the last op whose entries vary along this job's directions."""
-    start, stop = len(tables.ops) - 1, -1
+    start, stop, derivatives = len(tables.ops) - 1, -1, work.registers[DERIVATIVES]
     for op in range(len(tables.ops)):
         for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
-            for k in range(16):
+            for k in range(16 * block, 16 * block + 16):
                 for lane in range(lanes(work.scratch)):
-                    if work.registers[DERIVATIVES, tables.registers[block, k] + lane] != 0:
+                    if item(derivatives, item(tables.registers, k) + lane) != 0:
                         start, stop = min(start, op), op
     work.indices[SPAN, 0], work.indices[SPAN, 1] = start, max(start, stop)
 
@@ -299,7 +299,8 @@ def execute(
         for m in range(len(moves)):
             move = moves[m]
             if move[0] == EVALUATE:
-                evaluate(tape, call.x, call.weight, samples, values, slopes, like)
+                known = job > first_job and len(call.weight) == 1
+                evaluate(tape, call.x, call.weight, known, samples, values, slopes, like)
             elif move[0] == CLEAR:
                 fill(derivatives, np.int64(0), len(derivatives), like)
             elif move[0] == COLLECT:

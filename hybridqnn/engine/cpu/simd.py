@@ -63,6 +63,14 @@ def lanes(typing: Any, like: Any) -> Any:
 
 
 @intrinsic
+def item(typing: Any, array: Any, index: Any) -> Any:
+    """One element, by its flat index, without the code that Numba adds for negative indices."""
+    return array.dtype(array, types.int64), lambda c, builder, _, args: builder.load(
+        _address(c, builder, array, *args)
+    )
+
+
+@intrinsic
 def splat(typing: Any, value: Any, like: Any) -> Any:
     """The number in every lane."""
     result = Vector(value, _lanes(like))

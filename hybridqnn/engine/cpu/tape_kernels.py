@@ -10,7 +10,7 @@ from numba import njit
 
 from ...circuits.symbols import FUNCTIONS
 from ..tape import IDENTITY, SQRT_SLOPE_AT_ZERO, FlatTape
-from .simd import lanes, load, splat, store
+from .simd import item, lanes, load, splat, store
 
 # Kernels allocate nothing. Without reference counts, threads do not contend for the shared tables.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -50,41 +50,59 @@ def fill(array: np.ndarray, start: int, end: int, like: np.ndarray) -> None:
         store(array, at, splat(0.0, like))
 
 
+@inlined
+def _products(tape: FlatTape, result: int) -> range:
+    return range(item(tape.starts, result), item(tape.starts, result + 1))
+
+
+@inlined
+def _product(tape: FlatTape, k: int, like: np.ndarray) -> Any:
+    """The constant, and where the two registers are."""
+    return (
+        splat(item(tape.scales, k), like),
+        item(tape.lefts, k) * lanes(like),
+        item(tape.rights, k) * lanes(like),
+    )
+
+
 @inner
 def evaluate(
     tape: FlatTape,
     x: np.ndarray,
     weight: np.ndarray,
+    weights_known: bool,
     samples: np.ndarray,
     values: np.ndarray,
     slopes: np.ndarray,
     like: np.ndarray,
 ) -> None:
-    """Fill the registers for the sample of each lane, and note each function's slope."""
+    """Fill the registers for the sample of each lane, and note each function's slope.
+
+    With `weights_known`, what depends on weights alone is left as the job before had it.
+    """
     width = at = lanes(like)
     store(values, 0, splat(1.0, like))
     for given, columns in ((x, tape.inputs), (weight, tape.weights)):
         for k in range(len(columns)):
-            for lane in range(width):
-                values[at + lane] = given[samples[lane] if len(given) > 1 else 0, columns[k]]
+            if len(given) > 1:
+                for lane in range(width):
+                    values[at + lane] = item(given, item(samples, lane) * given.shape[1] + columns[k])
+            else:
+                store(values, at, splat(given[0, columns[k]], like))
             at += width
-    for i in range(len(tape.functions)):
-        total = splat(0.0, like)
-        for k in range(tape.starts[i], tape.starts[i + 1]):
-            left, right = (
-                load(values, tape.lefts[k] * width, like),
-                load(values, tape.rights[k] * width, like),
-            )
-            total = total + splat(tape.scales[k], like) * left * right
-        store(values, at, total)
-        if tape.functions[i] != IDENTITY:
+    for i in range(tape.n_weights_only if weights_known else 0, len(tape.functions)):
+        total, here, function = splat(0.0, like), at + i * width, item(tape.functions, i)
+        for k in _products(tape, i):
+            scale, a, b = _product(tape, k, like)
+            total = total + scale * load(values, a, like) * load(values, b, like)
+        store(values, here, total)
+        if function != IDENTITY:
             argument = value = slope = math.nan
-            for lane in range(at, at + width):
+            for lane in range(here, here + width):
                 if values[lane] != argument:  # a weight is mostly the same in all lanes
                     argument = values[lane]
-                    value, slope = _function(tape.functions[i], argument)
+                    value, slope = _function(function, argument)
                 values[lane], slopes[lane] = value, slope
-        at += width
 
 
 @inner
@@ -103,22 +121,20 @@ def pull_back(
     first = 1 + len(tape.inputs) + len(tape.weights)
     for i in range(len(tape.functions) - 1, -1, -1):
         adjoint = load(adjoints, (first + i) * width, like)
-        if tape.functions[i] != IDENTITY:
+        if item(tape.functions, i) != IDENTITY:
             adjoint = adjoint * load(slopes, (first + i) * width, like)
-        for k in range(tape.starts[i], tape.starts[i + 1]):
-            a, b, scaled = (
-                tape.lefts[k] * width,
-                tape.rights[k] * width,
-                splat(tape.scales[k], like) * adjoint,
-            )
-            store(adjoints, a, load(adjoints, a, like) + scaled * load(values, b, like))
-            store(adjoints, b, load(adjoints, b, like) + scaled * load(values, a, like))
+        for k in _products(tape, i):
+            scale, a, b = _product(tape, k, like)
+            if a:
+                store(adjoints, a, load(adjoints, a, like) + scale * adjoint * load(values, b, like))
+            store(adjoints, b, load(adjoints, b, like) + scale * adjoint * load(values, a, like))
     at = width
     for gradient, columns in ((x_gradient, tape.inputs), (weight_gradient, tape.weights)):
-        for k in range(len(columns)):
-            for lane in range(width):
-                gradient[samples[lane] if len(gradient) > 1 else 0, columns[k]] += adjoints[at + lane]
-            at += width
+        for lane in range(width):
+            row = gradient[samples[lane] if len(gradient) > 1 else 0]
+            for k in range(len(columns)):
+                row[np.uint64(item(columns, k))] += item(adjoints, at + k * width + lane)
+        at += len(columns) * width
 
 
 @inner
@@ -141,12 +157,10 @@ def push_forward(
             at += width
     for i in range(len(tape.functions)):
         total = splat(0.0, like)
-        for k in range(tape.starts[i], tape.starts[i + 1]):
-            a, b = tape.lefts[k] * width, tape.rights[k] * width
-            change = load(tangents, a, like) * load(values, b, like) + load(values, a, like) * load(
-                tangents, b, like
-            )
-            total = total + splat(tape.scales[k], like) * change
+        for k in _products(tape, i):
+            scale, a, b = _product(tape, k, like)
+            total = total + scale * load(tangents, a, like) * load(values, b, like)
+            total = total + scale * load(values, a, like) * load(tangents, b, like)
         store(tangents, at, total)
         if tape.functions[i] != IDENTITY:
             for lane in range(at, at + width):

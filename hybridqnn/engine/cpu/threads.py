@@ -26,8 +26,6 @@ if hasattr(os, "register_at_fork"):
 
 def run_all(function: Callable[..., None], arguments: Sequence[tuple[Any, ...]]) -> None:
     """Call the function with each tuple of arguments, side by side, the first in this thread."""
-    if len(arguments) == 1:
-        return function(*arguments[0])
     futures = [_pool.submit(function, *each) for each in arguments[1:]]
     try:
         function(*arguments[0])

@@ -17,10 +17,10 @@ from ..blocks import cover
 from ..ops import Op, Pattern, by_structure
 from ..program import Program
 
-TILE = 1024
-"""Vectors in a tile (64 KiB): five wires in the Pauli basis."""
+TILE = 4096
+"""Vectors in a tile (256 KiB): six wires in the Pauli basis."""
 SAVED = 10 * TILE
-"""Vectors that a pass may keep for its backward half, so that they stay in the second-level cache."""
+"""Vectors that a pass may keep for its backward half, so that they stay in cache."""
 _LOOKAHEAD = 200
 _STAGGER = 5  # vectors between buffers, so that equal offsets fall in different cache sets
 
@@ -46,6 +46,7 @@ class Tiling(NamedTuple):
     tables: Tables
     scratch: int  # elements
     slot: int  # entries in the largest state between two passes
+    in_place: tuple[bool, ...]  # for each pass, whether it stores each tile where it loaded it
 
 
 class _Offsets:
@@ -124,7 +125,8 @@ def tile(program: Program, lanes: int, across_samples: bool) -> Tiling:
         np.concatenate(pool.lists),
         buffer,
     )
-    return Tiling(tables, scratch, slot)
+    in_place = tuple(row[ROWS_IN] == row[ROWS_OUT] and row[OUTER_IN] == row[OUTER_OUT] for row in passes)
+    return Tiling(tables, scratch, slot, in_place)
 
 
 def _passes(
