@@ -17,6 +17,7 @@ from .circuits.circuit import Circuit
 from .circuits.measurements import Hermitian, Probabilities, Projector, State
 from .circuits.paulis import PauliSum
 from .circuits.states import pure_state
+from .diagnostics.gradients import gradient_variance, sample_gradient_variance
 from .diagnostics.qfim import qfim, qfim_cost
 from .diagnostics.spectrum import epsilon_rank, qfim_spectrum, rank
 from .diagnostics.states import purity

@@ -43,7 +43,9 @@ def backward_moves(in_place: Sequence[bool], n_slots: int) -> list[tuple[int, in
 
     for end in range(len(in_place), 0, -1):
         while (length := end - held[-1][0]) > 1:
-            spare, sweeps = max(len(free) - 1 - (adjoint == TARGET), 1), 1
+            # Recomputing needs a slot to alternate with, beside the one that the adjoint will take.
+            reserved = 1 + (adjoint == TARGET and len(free) < length)
+            spare, sweeps = max(len(free) - reserved, 1), 1
             while math.comb(spare + sweeps, sweeps) < length:
                 sweeps += 1
             stop = end - min(math.comb(spare - 1 + sweeps, sweeps), length - 1)

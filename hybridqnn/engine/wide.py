@@ -46,7 +46,7 @@ def _ladder(rotation: Rotation) -> list[Step]:
 
 def collect_parity(string: PauliString) -> list[Operators]:
     """Clifford gates that turn a string into Z on its last wire: each letter to Z, then a ladder of CNOTs."""
-    gates = [(_TO_Z[letter], (wire,)) for wire, letter in string if letter in _TO_Z]
+    gates: list[tuple[str, tuple[int, ...]]] = [(_TO_Z[letter], (wire,)) for wire, letter in string if letter in _TO_Z]
     gates += [("cx", pair) for pair in pairwise(wire for wire, _ in string)]
     return [step for name, wires in gates for step in GATES[name].steps(wires)]  # type: ignore[misc]
 

@@ -96,7 +96,7 @@ def _run(
     call = Call(x, weight, source, target, of_source, len(target), rows_per_job, along.start, len(along))
     works = workspaces(sizes)
     if mode == "backward":
-        works = [Workspace(*work[:4], np.zeros(x.shape), np.zeros(weight.shape)) for work in works]  # type: ignore[call-arg]
+        works = [Workspace(*work[:4], np.zeros(x.shape), np.zeros(weight.shape)) for work in works]
     if len(works) == 1:
         execute(tape, tables, call, works[0], moves, 0, bounds[-1], 0, 1)
     elif sizes.shared:

@@ -15,7 +15,7 @@ from ..schedule import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
 from ..tape import FlatTape
 from . import tiling as t
 from .simd import cast, gather, item, lanes, load, scatter, splat, store
-from .tape_kernels import OPTIONS, evaluate, fill, inlined, inner, pull_back, push_forward
+from .tape_kernels import OPTIONS, evaluate, fill, inlined, inner, plain, pull_back, push_forward
 from .tiling import Tables
 
 PUSH, EVALUATE, CLEAR, SEED, COLLECT = range(2, 7)
@@ -105,7 +105,7 @@ def _apply(
     reads, writes = tables.ops[op, t.INNER_IN + back], tables.ops[op, t.INNER_OUT - back]
     down, along = 4 - 3 * back, 1 + 3 * back
     for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
-        m0 = _line(tables, values, block, np.int64(0), along, scratch)
+        m0 = _line(tables, values, block, plain(0), along, scratch)
         m1 = _line(tables, values, block, down, along, scratch)
         m2 = _line(tables, values, block, 2 * down, along, scratch)
         m3 = _line(tables, values, block, 3 * down, along, scratch)
@@ -142,18 +142,18 @@ def _correlate(
     reads, writes = tables.ops[op, t.INNER_IN], tables.ops[op, t.INNER_OUT]
     zero = cast(splat(0.0, scratch), scratch)
     for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
-        columns = _four(tables.blocks, block, np.int64(t.COLUMNS))
-        rows = _four(tables.blocks, block, np.int64(t.ROWS))
+        columns = _four(tables.blocks, block, plain(t.COLUMNS))
+        rows = _four(tables.blocks, block, plain(t.ROWS))
         s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
         for i in range(tables.ops[op, t.REPEATS]):
             v = _load4(scratch, state + item(tables.offsets, reads + i), columns)
             g = _load4(scratch, adjoint + item(tables.offsets, writes + i), rows)
             s0, s1 = _add_scaled(s0, g[0], v), _add_scaled(s1, g[1], v)
             s2, s3 = _add_scaled(s2, g[2], v), _add_scaled(s3, g[3], v)
-        _credit(tables, adjoints, block, np.int64(0), s0, scratch)
-        _credit(tables, adjoints, block, np.int64(4), s1, scratch)
-        _credit(tables, adjoints, block, np.int64(8), s2, scratch)
-        _credit(tables, adjoints, block, np.int64(12), s3, scratch)
+        _credit(tables, adjoints, block, plain(0), s0, scratch)
+        _credit(tables, adjoints, block, plain(4), s1, scratch)
+        _credit(tables, adjoints, block, plain(8), s2, scratch)
+        _credit(tables, adjoints, block, plain(12), s3, scratch)
 
 
 @inner
@@ -205,7 +205,7 @@ def _transfer(
 @inner
 def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
     """Run a pass on one tile. A tangent starts at the first op that varies, and the state stops at the last."""
-    stage, no, yes = move[1], np.int64(0), np.int64(1)
+    stage, no, yes = move[1], plain(0), plain(1)
     values, derivatives, scratch = work.registers[VALUES], work.registers[DERIVATIVES], work.scratch
     first, end = tables.passes[stage, t.FIRST_OP], tables.passes[stage, t.END_OP]
     start, stop = (work.indices[SPAN, 0], work.indices[SPAN, 1]) if move[0] == PUSH else (end, end)
@@ -218,7 +218,7 @@ def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
         if op > start:
             _apply(tables, op, values, scratch, tangent, spare_tangent, no, no)
         if op == start or (start < op <= stop and tables.ops[op, t.VARIES]):
-            _apply(tables, op, derivatives, scratch, state, spare_tangent, no, np.int64(op > start))
+            _apply(tables, op, derivatives, scratch, state, spare_tangent, no, plain(op > start))
         if op < stop:
             _apply(tables, op, values, scratch, state, spare, no, no)
         state, spare, tangent, spare_tangent = spare, state, spare_tangent, tangent
@@ -231,7 +231,7 @@ def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
 @inner
 def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
     """Recompute a pass on one tile, keeping each op's input, then take the adjoint back over it."""
-    stage, no, yes = move[1], np.int64(0), np.int64(1)
+    stage, no, yes = move[1], plain(0), plain(1)
     values, scratch, width = work.registers[VALUES], work.scratch, lanes(work.scratch)
     first, end = tables.passes[stage, t.FIRST_OP], tables.passes[stage, t.END_OP]
     _transfer(tables, call, work, stage, tile, move[2], no, tables.ops[first, t.SAVED_AT], no)
@@ -302,7 +302,7 @@ def execute(
                 known = job > first_job and len(call.weight) == 1
                 evaluate(tape, call.x, call.weight, known, samples, values, slopes, like)
             elif move[0] == CLEAR:
-                fill(derivatives, np.int64(0), len(derivatives), like)
+                fill(derivatives, plain(0), len(derivatives), like)
             elif move[0] == COLLECT:
                 pull_back(
                     tape, work.x_gradient, work.weight_gradient, samples, values, slopes, derivatives, like

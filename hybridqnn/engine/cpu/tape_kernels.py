@@ -17,6 +17,9 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 inner = njit(no_cpython_wrapper=True, **OPTIONS)
 inlined = njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
 
+plain: Any = np.int64
+"""Makes a literal an ordinary integer. Numba compiles a function anew for each literal that it is given."""
+
 SIN, COS, EXP, LOG, SQRT, RECIPROCAL, ARCSIN, ARCCOS, ARCTAN = map(
     FUNCTIONS.index, ("sin", "cos", "exp", "log", "sqrt", "reciprocal", "arcsin", "arccos", "arctan")
 )
@@ -150,7 +153,7 @@ def push_forward(
     """Fill in the registers' derivatives along each lane's direction: a column of inputs, then of weights."""
     width = at = lanes(like)
     store(tangents, 0, splat(0.0, like))
-    for before, columns in ((np.int64(0), tape.inputs), (n_inputs, tape.weights)):
+    for before, columns in ((plain(0), tape.inputs), (n_inputs, tape.weights)):
         for k in range(len(columns)):
             for lane in range(width):
                 tangents[at + lane] = directions[lane] == before + columns[k]

@@ -1,0 +1,125 @@
+"""A wrong shape, wire, label or strength gets one error that names the value and what is allowed."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import hybridqnn as hq
+from hybridqnn.circuits.paulis import format_string, parse_string
+from hybridqnn.circuits.templates import hardware_efficient
+
+C, L = hq.Circuit, hq.QuantumLayer
+NOISE = hq.Depolarizing(0.1)
+
+
+def angles(**options):
+    return L(hardware_efficient(2, 1, encoding="angle"), **options)
+
+
+def swept():
+    circuit = C(1)
+    return L(circuit.channel(hq.BitFlip(2 * circuit.inputs(1)[0]), 0))
+
+
+def states():
+    return L(C(1).state_input())
+
+
+CASES = [
+    (lambda: C(0), "n_qubits .* at least 1, got 0"),
+    (lambda: C(2, "0x"), "'0x' may hold only the characters 01\\+-rl"),
+    (lambda: C(2, "0"), "one character for each of 2 wires"),
+    (lambda: C(1, np.eye(2)), "trace 2, not 1"),
+    (lambda: C(1, np.diag([1.5, -0.5])), "eigenvalue -0.5"),
+    (lambda: C(2, np.eye(2) / 2), "shape \\(2, 2\\).*side of 4"),
+    (lambda: C(2).h(2), "wire 2 .* 0 to 1"),
+    (lambda: C(2).h(-1), "at least 0, got -1"),
+    (lambda: C(2).rx(0, 0.5), "whole number .* got 0.5"),
+    (lambda: C(2).cx(1, 1), "all different, got \\[1, 1\\]"),
+    (lambda: C(1).rx(math.nan, 0), "angle of rx must be finite, got nan"),
+    (lambda: C(1).rx(C(1).weights(), 0), "w, a symbol of another circuit"),
+    (lambda: C(1).rx(C(1).weights(2), 0), "one real number or one symbol"),
+    (lambda: C(1).rx(torch.ones((), requires_grad=True), 0), "would get no gradient"),
+    (lambda: C(1).unitary([[1, 1], [0, 1]], 0), "not unitary"),
+    (lambda: C(2).unitary(np.eye(2), [0, 1]), "need a side of 4"),
+    (lambda: C(2).evolve(1, "X2"), "wire 2 .* 0 to 1"),
+    (lambda: C(13).evolve(1, hq.templates.ising_hamiltonian(13)), "across 13 wires, and at most 12"),
+    (lambda: C(1).h(0).state_input(), "first operation"),
+    (lambda: C(1).amplitude_encode([1, 2, 3]), "1 to 2 amplitudes, got 3"),
+    (lambda: C(1).reset(0).inverse(), "reset .* no inverse"),
+    (lambda: C(1).append(C(2)), "wire 1 .* 0 to 0"),
+    (lambda: C(2).append(hardware_efficient(2, 1), weights=[0.1]), "has 4 weights, got 1"),
+    (lambda: hardware_efficient(2, 1, entangler="cnot"), "one of 'cz', 'cx', got 'cnot'"),
+    (lambda: hq.PauliSum("Z0 Q1"), "'Z0 Q1' is not a Pauli string"),
+    (lambda: hq.PauliSum("Z0 X0"), "names a wire twice"),
+    (lambda: hq.PauliSum({"Z0": 1j}), "one real number"),
+    (lambda: hq.PauliSum("X0") * hq.PauliSum("Z0"), "not Hermitian"),
+    (lambda: hq.Depolarizing(-0.1), "p must be between 0 and 1, got -0.1"),
+    (lambda: hq.AmplitudeDamping(1.1), "gamma must be between 0 and 1, got 1.1"),
+    (lambda: hq.PhaseFlip({0: 0.1, 1: math.nan}), "between 0 and 1, got nan"),
+    (lambda: hq.JointDepolarizing({0: 0.1}), "cannot be a dict"),
+    (lambda: hq.PauliChannel({"X0": 0.6, "Z0": 0.6}), "at most 1, got 1.2"),
+    (lambda: hq.ThermalRelaxation(t1=1, t2=2.5, duration=1), "t2 must be at most 2·t1, got 2.5"),
+    (lambda: hq.Kraus([0.9 * np.eye(2)]), "change the trace"),
+    (lambda: setattr(NOISE, "p", 0.2), "cannot be changed"),
+    (lambda: C(2).channel(hq.Kraus([np.eye(4)]), 0), "acts on 2 wires, but is put on \\[0\\]"),
+    (lambda: angles(noise=NOISE), "noise takes rules"),
+    (lambda: angles(noise=hq.AfterGate(NOISE, "cx")), "would add no noise.* cz, rx, ry"),
+    (lambda: hq.AfterGate(NOISE, "cnot"), "one of .*'cx'.* got 'cnot'"),
+    (lambda: L(C(1).h(0), noise=hq.AfterLayer(NOISE)), "would add no noise.*end_layer\\(\\) 0 times"),
+    (lambda: angles(noise=hq.Interleaved([NOISE] * 2)), "2 channels, but the circuit has 8 slots"),
+    (lambda: angles(noise=hq.AtEnd(hq.BitFlip({0: 0.1}))), "no p for wire 1"),
+    (lambda: angles(noise=hq.AtEnd(hq.BitFlip({0: 0, 1: 0, 5: 0.1}))), "wire 5 .* 0 to 1"),
+    (lambda: angles(measure="Z2"), "wire 2 .* 0 to 1"),
+    (lambda: angles(measure=hq.Projector("0")), "one character for each of 2 wires"),
+    (lambda: angles(measure=[hq.State(), "Z0"]), "only measurement"),
+    (lambda: angles(measure=[]), "measure is empty"),
+    (lambda: hq.Hermitian([[0, 1], [0, 0]], 0), "not Hermitian"),
+    (lambda: angles(init=[1, 2]), "2 values, but the circuit has 4 weights"),
+    (lambda: angles()(), "needs an argument with shape \\(..., 2\\)"),
+    (lambda: angles()(torch.ones(5, 3)), "shape \\(..., 2\\), got \\(5, 3\\)"),
+    (lambda: angles()([[0, 1], [math.inf, 0]]), "inf at index \\[1, 0\\]"),
+    (lambda: angles()([0, 1], weight=torch.ones(3)), "weight must have shape \\(..., 4\\), got \\(3,\\)"),
+    (lambda: angles()(torch.ones(5, 2), weight=torch.ones(3, 4)), "\\(5,\\).*\\(3,\\).*must broadcast"),
+    (lambda: L(C(1))(torch.ones(1)), "declares no inputs"),
+    (
+        lambda: L(hardware_efficient(1, 1, encoding="amplitude"))([[1, 0], [0, 0]]),
+        "zero vector \\(sample 1\\)",
+    ),
+    (lambda: swept()([[0.1], [0.7]]), "between 0 and 1, got 1.4"),
+    (lambda: states()(torch.eye(2)), "trace 2, not 1"),
+    (lambda: states()([[1.0, 0.5], [0, 0]]), "not Hermitian"),
+    (lambda: hq.qfim(angles(), [0, 1], wrt="noise"), "one of 'weight', 'input', got 'noise'"),
+]
+
+
+@pytest.mark.parametrize(("call", "message"), CASES, ids=[message for _, message in CASES])
+def test_error_names_the_cause(call, message):
+    with pytest.raises((ValueError, TypeError, AttributeError), match=message):
+        call()
+
+
+def test_a_refused_append_leaves_the_circuit_as_it_was():
+    circuit = C(2).h(0)
+    with pytest.raises(ValueError, match="has 4 weights"):
+        circuit.append(hardware_efficient(2, 1, encoding="angle"), weights=[])
+    assert (len(circuit.instructions), circuit.n_inputs) == (1, 0)
+
+
+def test_the_pauli_reader_reads_or_refuses_any_text():
+    generator, read = random.Random(0), 0
+    for _ in range(20_000):
+        text = "".join(generator.choices(["X", "Y", "Z", "I", "0", "1", "12", " ", "\n", "x", "-", "٣"], k=4))
+        try:
+            string = parse_string(text)
+        except ValueError as error:
+            assert repr(text) in str(error)
+        else:
+            read += 1
+            assert (
+                len(string) == sum(map(text.count, "XYZ")) and parse_string(format_string(string)) == string
+            )
+    assert read > 500
