@@ -1,0 +1,1 @@
+"""Time hybridqnn beside other simulators. Run `python -m benchmarks --help`."""

@@ -1,0 +1,50 @@
+"""Time one call in this process."""
+
+import resource
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+# A call is repeated until this many seconds have gone, and at least three times unless it is slow.
+TIME_BOX = 0.5
+SLOW = 3.0
+
+
+@dataclass
+class Measurement:
+    """The median warm time, the first call's time, the process's peak memory, and what was computed."""
+
+    seconds: float | None = None
+    first_seconds: float | None = None
+    calls: int = 0
+    peak_bytes: int | None = None
+    results: dict[str, np.ndarray] = field(default_factory=dict)
+    note: str = ""
+
+
+def measure(call: Callable[[], Any], *, compiles: bool = True) -> Measurement:
+    """Time `call`. If it returns a dict of arrays, they are kept to be compared with the other simulators'.
+
+    A slow call that compiles nothing needs no warming up, so it runs only once.
+    """
+    first, results = _time(call)
+    times = [first] if first > SLOW and not compiles else []
+    while sum(times) < (TIME_BOX if len(times) >= 3 else SLOW):
+        times.append(_time(call)[0])
+    return Measurement(
+        seconds=statistics.median(times),
+        first_seconds=first,
+        calls=len(times),
+        peak_bytes=1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+        results={k: np.asarray(v) for k, v in results.items()} if isinstance(results, dict) else {},
+    )
+
+
+def _time(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
