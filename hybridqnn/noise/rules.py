@@ -27,6 +27,10 @@ Placement = tuple[int, Side, list[ChannelOp]]
 class Rule:
     """Says where channels go. A rule that would place none raises, so no circuit is silently noise-free."""
 
+    def on(self, circuit: Circuit) -> Sequence[Rule]:
+        """The plain rules that this one stands for in the circuit."""
+        return (self,)
+
     def placements(self, circuit: Circuit) -> Iterable[Placement]:
         raise NotImplementedError
 
@@ -127,10 +131,14 @@ def as_rules(noise: Noise) -> tuple[Rule, ...]:
     return rules
 
 
+def plain_rules(circuit: Circuit, noise: Noise) -> list[Rule]:
+    return [plain for rule in as_rules(noise) for plain in rule.on(circuit)]
+
+
 def add_noise(circuit: Circuit, noise: Noise) -> Circuit:
     """A copy of the circuit with the rules' channels in it. Those for one place come in the rules' order."""
     beside: dict[tuple[int, Side], list[ChannelOp]] = defaultdict(list)
-    for rule in as_rules(noise):
+    for rule in plain_rules(circuit, noise):
         placements = list(rule.placements(circuit))
         if not placements:
             names = ", ".join(sorted({gate.name for _, gate in noisy_gates(circuit)})) or "none"
