@@ -121,7 +121,7 @@ class ArrayData(LightningDataModule):
         parameters = () if self.trainer is None else self.trainer.lightning_module.parameters()
         dtype = torch.float64 if any(each.dtype == torch.float64 for each in parameters) else torch.float32
         tensors = [each.to(dtype) if each.is_floating_point() else each for each in self.tensors(split)]
-        return DataLoader(_Rows(tensors), self.batch_size, shuffle=shuffle, collate_fn=tuple)
+        return DataLoader(_Rows(tensors), batch_size=self.batch_size, shuffle=shuffle, collate_fn=tuple)
 
 
 class SklearnData(ArrayData):

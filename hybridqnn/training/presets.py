@@ -120,7 +120,7 @@ class HybridClassifier(Classifier):
     ) -> None:
         options = HybridOptions(**kwargs)
         super().__init__(options.network(n_features, n_outputs), lr=lr, weight_decay=weight_decay)
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters()
         _pin(self, options)
 
 
@@ -137,7 +137,7 @@ class HybridRegressor(Regressor):
     ) -> None:
         options = HybridOptions(**kwargs)
         super().__init__(options.network(n_features, n_outputs), lr=lr, weight_decay=weight_decay)
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters()
         _pin(self, options)
 
 
@@ -164,7 +164,7 @@ class IdentityLearning(CostMinimizer):
         else:
             layer, height = options.build(" ".join(f"{observable}{wire}" for wire in wires)), 0.5
         super().__init__(layer, offset=height, scale=-height, lr=lr, steps_per_epoch=steps_per_epoch)
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters()
         _pin(self, options)
 
 
@@ -183,7 +183,7 @@ class IsingGroundState(CostMinimizer):
         super().__init__(
             options.build(templates.ising_hamiltonian(n, field)), lr=lr, steps_per_epoch=steps_per_epoch
         )
-        self.save_hyperparameters(logger=False)
+        self.save_hyperparameters()
         _pin(self, options)
         # Free fermions with the momenta of the even-parity sector.
         momenta = ((2 * m + 1) * math.pi / n for m in range(n))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -21,6 +22,8 @@ Loss = Callable[[Any, Any], Tensor]
 
 Calls = dict[str, list[Tensor | None]]
 """For each layer's name, its argument in each call."""
+
+_replaying: ContextVar[Probe | None] = ContextVar("replaying", default=None)
 
 
 class Probe:
@@ -107,14 +110,19 @@ class Probe:
             patch.object(self.module, "log", lambda *args, **kwargs: None),
             self.trainer.precision_plugin.forward_context(),
         ):
-            return torch.func.functional_call(_Call(self.module, run), state, (batch,))
+            token = _replaying.set(self)
+            try:
+                return torch.func.functional_call(_Call(self.module, run), state, (batch,))
+            finally:
+                _replaying.reset(token)
 
     @contextmanager
     def _recording(self) -> Iterator[Calls]:
         calls: Calls = {name: [] for name in self.layers}
 
         def record(name: str, layer: QuantumLayer, x: Tensor | None) -> None:
-            calls[name].append(_copy(x))
+            if _replaying.get() in (None, self):  # another monitor's replay is no part of the training step
+                calls[name].append(_copy(x))
 
         with ExitStack() as hooks:
             for name, layer in self.layers.items():

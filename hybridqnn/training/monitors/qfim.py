@@ -80,7 +80,9 @@ class QFIMMonitor(Monitor):
             report.scalars["noiseless_log10_trace"] = log10(noiseless.sum(-1).mean())
         if curves:
             positions = range(1, layer.weight.numel() + 1)
-            report.pictures["spectrum"] = self.chart(name, positions, curves, "index", "QFIM eigenvalue")
+            report.pictures["spectrum"] = self.chart(
+                name, positions, curves, "index (zeros are not drawn)", "QFIM eigenvalue"
+            )
         if x is not None:
             report.arrays["inputs"] = x.cpu()
         self._measure_purity(layer, x, report)

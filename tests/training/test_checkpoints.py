@@ -1,0 +1,93 @@
+import errno
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import lightning.pytorch as pl
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import hybridqnn as hq
+from hybridqnn.training import Classifier, HybridClassifier, SklearnData, Trainer
+from hybridqnn.training.files import claim_version, write_atomically
+
+
+def weights(version):
+    return torch.load(f"runs/run/version_{version}/checkpoints/last.ckpt", weights_only=True)["state_dict"]
+
+
+def assert_same(first, second):
+    torch.testing.assert_close(dict(first), dict(second), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["", "--trainer.precision=64", "--optimizer=SGD --optimizer.momentum=0.9 --lr_scheduler=LinearLR"],
+)
+def test_a_resumed_command_ends_like_an_uninterrupted_one(command, options):
+    line = f"fit -c {{}}/diabetes.yaml --trainer.name=run --model.trainable_noise=true {options}"
+    command(f"{line} --trainer.max_epochs=4")
+    command(f"{line} --trainer.max_epochs=2")
+    halfway = weights(1)
+    command("fit --ckpt_path runs/run/version_1/checkpoints/last.ckpt --trainer.max_epochs=4")
+    assert_same(weights(2), weights(0))
+    assert_same(weights(1), halfway)
+    whole, resumed = (np.load(f"runs/run/version_{i}/qfim/network.quantum/epoch_0003.npz") for i in (0, 2))
+    np.testing.assert_equal(dict(whole), dict(resumed))
+
+
+def test_dropout_resumes_exactly_from_python():
+    def fit(seed, epochs, checkpoint=None):
+        torch.manual_seed(seed)
+        layer = hq.QuantumLayer(hq.templates.hardware_efficient(3, 1, encoding="angle", n_inputs=4))
+        model = Classifier(nn.Sequential(nn.Dropout(0.2), layer))
+        Trainer(max_epochs=epochs, enable_progress_bar=False).fit(
+            model, SklearnData("iris"), ckpt_path=checkpoint
+        )
+
+    fit(0, 3)
+    fit(0, 1)
+    fit(1, 3, "runs/run/version_1/checkpoints/last.ckpt")
+    assert_same(weights(2), weights(0))
+
+
+def test_a_checkpoint_from_python_rebuilds_its_model_in_full_precision(command):
+    model = HybridClassifier(4, 3, n_qubits=np.int64(2), noise=np.linspace(0, 1, 5)[1])
+    trainer = pl.Trainer(max_epochs=1, precision="64-true", logger=False, enable_progress_bar=False)
+    trainer.fit(model, SklearnData("iris", scaling="minmax"))
+    trainer.save_checkpoint("model.ckpt")
+    assert torch.load("model.ckpt", weights_only=True)["hybridqnn"]["format_version"] == 1
+    loaded = HybridClassifier.load_from_checkpoint("model.ckpt")
+    assert_same(loaded.state_dict(), model.state_dict())
+    assert "Depolarizing(0.25)" in str(loaded.network.quantum.noisy_circuit)
+    loss = trainer.test(model, SklearnData("iris", scaling="minmax"))[0]["test/loss"]
+    assert f"test/loss {loss:.4f}" in command("test --ckpt_path model.ckpt")
+
+
+def test_a_later_format_and_pickled_objects_are_refused(command, capsys):
+    command("fit -c {}/identity.yaml --trainer.max_epochs=1")
+    checkpoint = torch.load("runs/identity/version_0/checkpoints/last.ckpt")
+    later = {"hybridqnn": checkpoint["hybridqnn"] | {"format_version": 2}}
+    for change, message in [(later, "format version is 2"), ({"extra": Path()}, "tensors and plain data")]:
+        torch.save(checkpoint | change, "changed.ckpt")
+        with pytest.raises(SystemExit):
+            command("test --ckpt_path changed.ckpt")
+        assert message in capsys.readouterr().err
+
+
+def test_runs_that_start_together_get_their_own_folders():
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(claim_version, [Path("runs")] * 64)) == list(range(64))
+
+
+def test_a_full_disk_keeps_the_old_file(monkeypatch):
+    def fill(path, content):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_atomically("last.ckpt", b"old")
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    with pytest.raises(OSError, match="cannot write last.ckpt: No space"):
+        write_atomically("last.ckpt", b"new")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"last.ckpt": "old"}

@@ -1,0 +1,207 @@
+import random
+from pathlib import Path
+
+import lightning.pytorch as pl
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch.loggers import CSVLogger
+from torch import nn
+from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
+from torchmetrics import SumMetric
+
+import hybridqnn as hq
+from hybridqnn.diagnostics.gradients import random_weights
+from hybridqnn.training import Classifier, GradientVarianceMonitor, IdentityLearning, QFIMMonitor
+
+pytestmark = pytest.mark.filterwarnings("error:.*Monitor on ")
+
+X = torch.rand(24, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+Y = (X[:, 0] > X[:, 1]).long()
+
+
+def quantum(n_layers=2):
+    circuit = hq.templates.hardware_efficient(2, n_layers, encoding="reupload")
+    return hq.QuantumLayer(circuit, noise=hq.AfterLayer(hq.AmplitudeDamping(0.1, trainable=True)))
+
+
+class Own(pl.LightningModule):
+    """A user's module, full of things that a careless replay would disturb."""
+
+    def __init__(self, rate=0.05):
+        super().__init__()
+        self.save_hyperparameters()
+        self.before = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2), nn.Dropout(0.2))
+        self.qnn, self.head, self.seen, self.steps = quantum(), nn.Linear(2, 2), SumMetric(), 0
+
+    def forward(self, x):
+        random.random(), np.random.rand()
+        self.log("forwards", 1.0, on_step=False, on_epoch=True, reduce_fx="sum")
+        return self.head(self.qnn.forward(self.before(x)))
+
+    def training_step(self, batch):
+        self.steps += 1
+        self.seen.update(len(batch[0]))
+        return functional.cross_entropy(self(batch[0]), batch[1]) * (1 + random.random() + np.random.rand())
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), self.hparams.rate)
+
+
+def loss(module, batch):
+    return functional.cross_entropy(module(batch[0]), batch[1])
+
+
+def fit(build, *callbacks, data=(X, Y), shuffle=False, **options):
+    pl.seed_everything(0, verbose=False)
+    module = build().double()
+    defaults = {"max_epochs": 2, "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = pl.Trainer(
+        callbacks=list(callbacks), accelerator="cpu", enable_model_summary=False, **defaults | options
+    )
+    trainer.fit(module, DataLoader(TensorDataset(*data), 8, shuffle=shuffle))
+    return module
+
+
+def test_training_is_bit_identical_and_nothing_is_replayed():
+    plain = fit(Own, shuffle=True, max_epochs=3)
+    monitors = QFIMMonitor(), GradientVarianceMonitor(), GradientVarianceMonitor(loss=loss)
+    watched = fit(Own, *monitors, shuffle=True, max_epochs=3, logger=True)
+    assert all(monitor.latest["qnn"].scalars for monitor in monitors)
+    torch.testing.assert_close(dict(watched.state_dict()), dict(plain.state_dict()), rtol=0, atol=0)
+    assert (watched.steps, watched.seen.compute(), watched.trainer.callback_metrics["forwards"]) == (9, 72, 3)
+    assert all(each.training for each in watched.modules()) and not watched.qnn._call_hooks
+
+
+def test_an_own_module_is_probed_on_fixed_samples_and_told_the_cost(events):
+    qfim, variance = QFIMMonitor(), GradientVarianceMonitor()
+    module = fit(Own, qfim, variance, logger=True).eval()
+    inputs = module.before(X[:8])
+    torch.testing.assert_close(
+        qfim.latest["qnn"].arrays["eigenvalues"], hq.qfim_spectrum(module.qnn, inputs[:4])
+    )
+    expected = hq.gradient_variance(module.qnn, inputs, n_samples=32).per_weight
+    torch.testing.assert_close(variance.latest["qnn"].arrays["over_weights"], expected)
+    log = events("lightning_logs/version_0")
+    (note,) = log.Tensors("gradient_variance/notes/text_summary")
+    assert b"mean of the layer's measurements" in note.tensor_proto.string_val[0]
+    assert "hp_metric" not in log.Tags()["scalars"] and len(log.Tensors("circuit/text_summary")) == 1
+
+
+@pytest.mark.parametrize("has_forward", [True, False])
+def test_inputs_are_those_of_the_training_step_where_forward_is_another_path(has_forward):
+    class Indirect(Own):
+        forward = Own.forward if has_forward else pl.LightningModule.forward
+
+        def training_step(self, batch):
+            return self.qnn.density_matrix(3 * batch[0])[:, 0, 0].real.mean()
+
+    sampled, given = QFIMMonitor(probe=8), QFIMMonitor(probe=X[:2])
+    fit(Indirect, sampled, given)
+    torch.testing.assert_close(sampled.latest["qnn"].arrays["inputs"], 3 * X[-8:])
+    torch.testing.assert_close(given.latest["qnn"].arrays["inputs"], X[:2])
+
+
+class Twice(nn.Module):
+    """The second call's input depends on the weights, and `first` has weights of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.again, self.head = quantum(1), quantum(), nn.Linear(2, 2)
+
+    def forward(self, x):
+        return self.head(self.again(self.again(self.first(x)).tanh()))
+
+
+@pytest.mark.parametrize("branching", [False, True])
+def test_variances_are_those_of_the_real_loss(branching):
+    def checked_loss(module, batch):
+        assert batch[1].max().item() < 2
+        return loss(module, batch) + 0 * module.network.again.weight.sum().item()
+
+    monitor = GradientVarianceMonitor(
+        probe=(X[:5], Y[:5]), n_samples=6, loss=checked_loss if branching else None
+    )
+    task = fit(lambda: Classifier(Twice()), monitor, max_epochs=1)
+    assert {"gradient_variance/network.first/log10_over_weights"} < set(task.trainer.callback_metrics)
+    layer = task.network.again
+
+    def gradient(rows, weight):
+        layer.weight.data = weight.detach()
+        return torch.autograd.grad(task.loss((X[rows], Y[rows])), layer.weight)[0]
+
+    over_samples = torch.stack([gradient([i], layer.weight) for i in range(5)]).var(0)
+    over_weights = torch.stack([gradient(slice(5), draw) for draw in random_weights(layer, 6, seed=0)]).var(0)
+    arrays = monitor.latest["network.again"].arrays
+    torch.testing.assert_close(arrays["over_samples"], over_samples, rtol=1e-9, atol=1e-25)
+    torch.testing.assert_close(arrays["over_weights"], over_weights, rtol=1e-9, atol=1e-25)
+
+
+def test_patches_count_towards_the_probe():
+    def build():
+        return Classifier(nn.Sequential(quantum(), nn.Flatten(), nn.Linear(8, 2)))
+
+    qfim, variance = QFIMMonitor(probe=3), GradientVarianceMonitor(probe=12)
+    fit(build, qfim, variance, data=(torch.rand(8, 2, 2, 2), Y[:8]), max_epochs=1)
+    assert qfim.latest["network.0"].arrays["eigenvalues"].shape == (3, 8)
+    assert "batch of 3" in variance.latest["network.0"].notes[0]
+
+
+def test_a_qfim_out_of_reach_is_named_and_the_rest_is_logged():
+    layer = quantum()
+    monitor = QFIMMonitor(max_operations=hq.qfim_cost(layer, 2).operations)
+    fit(Own, monitor, max_epochs=1)
+    assert len(monitor.latest["qnn"].arrays["eigenvalues"]) == 2
+
+    monitor = QFIMMonitor(max_operations=hq.qfim_cost(layer.noiseless()).operations)
+    with pytest.warns(match="noisy QFIM is out of reach") as caught:
+        fit(Own, monitor, logger=True)
+    assert sum("out of reach" in str(each.message) for each in caught) == 1
+    assert set(monitor.latest["qnn"].scalars) == {"noiseless_rank", "noiseless_log10_trace", "purity"}
+
+
+def test_forty_qubits_train_on_with_gradient_variances_only():
+    qfim, variance = QFIMMonitor(), GradientVarianceMonitor()
+    with pytest.warns(match="out of reach"):
+        fit(
+            lambda: IdentityLearning(scope="local", n_qubits=40, n_layers=1, noise=0.1),
+            qfim,
+            variance,
+            max_epochs=1,
+        )
+    assert not qfim.latest["network"].scalars and len(qfim.latest["network"].problems) == 3
+    assert variance.latest["network"].arrays["over_weights"][:2].min() > 0
+
+
+def test_a_state_that_noise_has_erased_logs_rank_zero(events):
+    fit(
+        lambda: IdentityLearning(n_qubits=2, noise=1.0), QFIMMonitor(), GradientVarianceMonitor(), logger=True
+    )
+    log = events("lightning_logs/version_0")
+    assert [log.Scalars(f"qfim/{tag}")[-1].value for tag in ("rank", "purity")] == [0, 0.25]
+    assert log.Scalars("qfim/noiseless_rank")[-1].value == 6 and not log.Tags()["histograms"]
+
+
+def test_a_failing_loss_does_not_end_the_training():
+    monitor = GradientVarianceMonitor(loss=lambda module, batch: loss(module, batch) * torch.nan)
+    with pytest.warns(match="not measured: .*nan"):
+        assert fit(Own, monitor).steps == 6
+    assert not monitor.latest["qnn"].scalars
+
+
+def test_layers_interval_and_another_logger():
+    monitor = QFIMMonitor(layers="network.first", every_n_epochs=2)
+    fit(lambda: Classifier(Twice()), monitor, max_epochs=5, logger=CSVLogger(".", "csv", 0))
+    files = sorted(path.as_posix() for path in Path("csv/version_0/qfim").rglob("*.npz"))
+    assert files == [f"csv/version_0/qfim/network.first/epoch_000{epoch}.npz" for epoch in (1, 3)]
+    assert "qfim/rank" in Path("csv/version_0/metrics.csv").read_text()
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match="one of 'qnn', got 'head'"):
+        fit(Own, QFIMMonitor(layers=["head"]))
+    with pytest.raises(ValueError, match="probe.*at least 1, got 0"):
+        QFIMMonitor(probe=0)
+    with pytest.warns(match="found no quantum layer"):
+        fit(lambda: Classifier(nn.Linear(2, 2)), QFIMMonitor(), max_epochs=1)
