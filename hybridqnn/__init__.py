@@ -17,12 +17,26 @@ from .circuits.circuit import Circuit
 from .circuits.measurements import Hermitian, Probabilities, Projector, State
 from .circuits.paulis import PauliSum
 from .circuits.states import pure_state
+from .diagnostics.capacity import capacity_d1, capacity_d2, effective_dimension, epsilon_capacity
+from .diagnostics.classical_fisher import classical_fisher
 from .diagnostics.gradients import gradient_variance, sample_gradient_variance
+from .diagnostics.landscape import cost_landscape
+from .diagnostics.onset import overparametrization_onset
 from .diagnostics.qfim import qfim, qfim_cost
-from .diagnostics.spectrum import epsilon_rank, qfim_spectrum, rank
-from .diagnostics.states import purity
+from .diagnostics.regime import regime, regime_of_spectra
+from .diagnostics.scaling import fit_decay, gradient_variance_scaling
+from .diagnostics.spectrum import epsilon_rank, qfim_eigendirections, qfim_spectrum, rank
+from .diagnostics.states import (
+    bures_distance,
+    entropy,
+    fidelity,
+    purity,
+    relative_entropy_to_uniform,
+    trace_distance,
+)
 from .engine import memory_budget
 from .layers.quantum_layer import QuantumLayer
+from .noise.readout import Readout
 from .noise.rules import AfterGate, AfterLayer, AtEnd, Interleaved
 
 __version__ = "0.1.0"

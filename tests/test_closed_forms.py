@@ -141,3 +141,12 @@ def test_the_drawing_shows_gates_noise_and_layers():
         "1: + ───────────────┼──────────────────║─",
         "2: 0 ───────────────x──[BitFlip(0.1)]──║─",
     ]
+
+
+@pytest.mark.parametrize("size", [1e-9, 7, 1e3, 9e5, 1e15])
+def test_angles_of_any_size_are_exact_to_rounding(size):
+    circuit = hq.Circuit(1)
+    layer = hq.QuantumLayer(circuit.ry(circuit.inputs(1)[0], 0), ["Z0", "X0"]).double()
+    x = np.random.default_rng(0).uniform(-size, size, (20_000, 1))
+    with torch.no_grad():
+        close(layer.with_noise(hq.AtEnd(hq.BitFlip(0)))(x), np.hstack([np.cos(x), np.sin(x)]), atol=4e-16)

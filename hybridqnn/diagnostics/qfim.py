@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..circuits.checks import Wires, as_choice
-from ..engine import memory
+from ..engine import memory, real_form
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..layers.quantum_layer import QuantumLayer
@@ -111,31 +111,17 @@ class _PureScore:
 
 
 class _MixedScore:
-    """Each tangent in the eigenbasis V = P + iQ of ρ, weighted by √(2 / (λ_m + λ_n)).
-
-    A Hermitian matrix is held as R = Re + Im. With C = V†RV, its image is held as Re C - (Im C)ᵀ, which takes
-    five real matrix products where the complex form takes eight.
-    """
+    """Each tangent in the eigenbasis of ρ, weighted by √(2 / (λ_m + λ_n))."""
 
     def __init__(self, states: Tensor, n_blocks: int, cutoff: float) -> None:
         side = math.isqrt(states.shape[1] // n_blocks)
-        held = states.reshape(-1, side, side)  # each block of each sample
-        values, vectors = torch.linalg.eigh(torch.complex(held + held.mT, held - held.mT) / 2)
-        self.p, self.q = vectors.real.contiguous(), vectors.imag.contiguous()
-        self.difference = self.p - self.q
-        sums = values.clamp_(min=0)[:, :, None] + values[:, None]
-        self.weights = torch.where(sums > cutoff, (2 / sums).sqrt(), 0.0)[:, None]
+        self.shape = n_blocks, side, side
+        values, vectors = torch.linalg.eigh(real_form.to_complex(states.unflatten(1, self.shape)))
+        self.basis = vectors.real.contiguous(), vectors.imag.contiguous()
+        sums = values.clamp_(min=0)[..., None] + values[..., None, :]
+        self.weights = torch.where(sums > cutoff, (2 / sums).sqrt(), 0.0)[:, :, None]
 
     def __call__(self, tangents: Tensor) -> Tensor:
-        (rows, count, _), (blocks, side, _) = tangents.shape, self.p.shape
-
-        def times(matrices: Tensor, factor: Tensor) -> Tensor:  # all tangents of a block in one product
-            return (matrices.reshape(blocks, count * side, side) @ factor).view(blocks, count, side, side)
-
-        by_block = tangents.unflatten(2, (blocks // rows, -1)).transpose(1, 2).contiguous()
-        x, y = (times(by_block, part).mT.contiguous() for part in (self.p, self.q))
-        first, second = times(x, self.p), times(y, self.q)
-        imaginary = times(x.add_(y), self.difference).sub_(first).add_(second)
-        # These are the transposes of Re C and Im C; the Gram matrix is the same for the transposed image.
-        scores = first.add_(second).sub_(imaginary.mT).mul_(self.weights)
-        return scores.view(rows, -1, count, side * side).transpose(1, 2).flatten(2)
+        by_block = tangents.unflatten(2, self.shape).transpose(1, 2)
+        # The transpose is the contiguous one, and has the same Gram matrix.
+        return real_form.conjugated(by_block, *self.basis).mT.mul_(self.weights).transpose(1, 2).flatten(2)

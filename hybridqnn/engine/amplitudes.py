@@ -35,8 +35,8 @@ def from_matrix(wires: tuple[int, ...], matrix: np.ndarray) -> Op:
 
 
 def dense_layout(wires: Sequence[int]) -> dict[int, Letters]:
-    """A complex vector on these wires, as `torch.view_as_real` has it."""
-    return dict.fromkeys([*wires, PHASE], (0, 1))
+    """A vector on these wires: all real parts, then all imaginary parts."""
+    return dict.fromkeys([PHASE, *wires], (0, 1))
 
 
 def to_dense(wires: Sequence[int]) -> list[Op]:

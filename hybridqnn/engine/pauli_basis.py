@@ -22,6 +22,7 @@ IMAGINARY, RESULT, LINK = -2, -3, -4
 
 TRACE = (1.0, 0.0, 0.0, 0.0)
 _KEEP = (1.0, 1.0, 1.0, 1.0)
+_ADD_PARTS = Op.of((IMAGINARY,), [(((0,), (part,)), ONE) for part in (0, 1)])
 
 Term = tuple[int, Value, Mapping[int, tuple[float, ...]]]
 """The letter that a product adds to, its coefficient, and its factor on each wire."""
@@ -109,18 +110,33 @@ def column(wire: int) -> int:
     return (1 << 30) + wire  # after every row bit: states between passes are laid out in order of axis
 
 
-def dense_layout(wires: Sequence[int]) -> dict[int, Letters]:
+def complex_layout(wires: Sequence[int]) -> dict[int, Letters]:
     """A complex matrix on these wires, as `torch.view_as_real` has it."""
-    return dict.fromkeys([*wires, *map(column, wires), IMAGINARY], (0, 1))
+    return dense_layout(wires) | {IMAGINARY: (0, 1)}
 
 
-def to_dense(wires: Sequence[int]) -> list[Op]:
+def to_complex(wires: Sequence[int]) -> list[Op]:
     return [_basis_change(False)._replace(axes=(wire, column(wire), IMAGINARY)) for wire in wires]
 
 
+def from_complex(wires: Sequence[int]) -> list[Op]:
+    """Keeps the real part of each coefficient, and so reads the Hermitian part of the matrix."""
+    changes = [_basis_change(True)._replace(axes=(wire, column(wire), IMAGINARY)) for wire in wires]
+    return [*changes, Op.relabel(IMAGINARY, ABSENT, (0, 1))]
+
+
+def dense_layout(wires: Sequence[int]) -> dict[int, Letters]:
+    """A real matrix on these wires, such as the real form Re ρ + Im ρ."""
+    return dict.fromkeys([*wires, *map(column, wires)], (0, 1))
+
+
+def to_dense(wires: Sequence[int]) -> list[Op]:
+    return [*to_complex(wires), _ADD_PARTS]
+
+
 def from_dense(wires: Sequence[int]) -> list[Op]:
-    """Its imaginary part is left to be dropped, so this reads the Hermitian part of the matrix."""
-    return [_basis_change(True)._replace(axes=(wire, column(wire), IMAGINARY)) for wire in wires]
+    """ρ is the Hermitian part of (1 + i) times its real form."""
+    return [_ADD_PARTS.transpose(), *from_complex(wires)]
 
 
 @cache

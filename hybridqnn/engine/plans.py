@@ -18,7 +18,7 @@ from .batch import Batch
 from .cones import Segment, cut
 from .constants import Constant
 from .fusion import fuse
-from .ops import PHASE, Letters, Op
+from .ops import Letters, Op
 from .program import Layout, Program, size
 from .readouts import Expectations, Readout
 from .starts import Start
@@ -81,7 +81,7 @@ class StateVector(Evolved):
 
     def __init__(self, start: Start, steps: Sequence[Step], readout: Readout, n_qubits: int) -> None:
         self.start, self.readout, self.n_qubits = start, readout, n_qubits
-        ending = Segment([], {}, dict.fromkeys((PHASE, *range(n_qubits)), (0, 1)))
+        ending = Segment([], {}, amplitudes.dense_layout(range(n_qubits)))
         super().__init__(start.in_amplitudes(), steps, ending, amplitudes, Tape())
 
     def source(self, batch: Batch) -> Tensor:

@@ -17,11 +17,10 @@ from .autograd import run
 from .batch import Batch
 from .cones import Segment, finishing_order
 from .constants import Constant
-from .ops import PHASE, Op
-from .pauli_basis import IMAGINARY, RESULT
+from .ops import PHASE
+from .pauli_basis import RESULT
 from .program import Program
-from .tape import ONE, Tape
-from .wide import as_complex
+from .tape import Tape
 
 Observable = Sequence[tuple[float, Factors]]
 """Σ coefficient · ⊗ (a·I + b·X + c·Y + d·Z), with (a, b, c, d) the factor on each wire."""
@@ -105,7 +104,7 @@ class Basis:
         ops = [
             amplitudes.from_matrix((wire,), turn_to_z(axis)) for wire, axis in self.axes.items() if axis != _Z
         ]
-        layout = dict.fromkeys((PHASE, *range(n)), (0, 1))
+        layout = amplitudes.dense_layout(range(n))
         left, right = (
             np.transpose(
                 [
@@ -162,10 +161,10 @@ class Matrix(Readout):
     wires: tuple[int, ...]
 
     def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
-        return Segment(pauli_basis.to_dense(self.wires), {}, pauli_basis.dense_layout(self.wires))
+        return Segment(pauli_basis.to_complex(self.wires), {}, pauli_basis.complex_layout(self.wires))
 
     def finish(self, result: Tensor) -> Tensor:
-        return as_complex(result).unflatten(1, (2 ** len(self.wires),) * 2)
+        return torch.view_as_complex(result.unflatten(1, (2 ** len(self.wires),) * 2 + (2,)).contiguous())
 
     def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
         memory.require(batch.rows * 4 ** len(self.wires) * 2 * vectors.element_size(), "the density matrix")
@@ -174,21 +173,17 @@ class Matrix(Readout):
 
 
 @dataclass
-class RealMatrix(Matrix):
-    """Re ρ + Im ρ, flat. The first is symmetric and the second antisymmetric, so this loses nothing.
+class RealMatrix(Readout):
+    """Re ρ + Im ρ on `wires`, flat. With `classical` wires, its diagonal block for each bit string on those."""
 
-    With `classical` wires beside `wires`, it is the diagonal blocks, one for each bit string on those.
-    """
-
+    wires: tuple[int, ...]
     classical: tuple[int, ...] = ()
 
     def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
-        blocks, dense = Outcomes(self.classical).ending(steps, tape), super().ending(steps, tape)
-        add = Op.of((IMAGINARY,), [(((0,), (part,)), ONE) for part in (0, 1)])
-        return Segment([*blocks.ops, *dense.ops, add], {}, {**blocks.target, **dense.target, IMAGINARY: (0,)})
-
-    def finish(self, result: Tensor) -> Tensor:
-        return result
+        ops, _, blocks = Outcomes(self.classical).ending(steps, tape)
+        return Segment(
+            ops + pauli_basis.to_dense(self.wires), {}, {**blocks, **pauli_basis.dense_layout(self.wires)}
+        )
 
 
 class DenseExpectation(Matrix):

@@ -13,7 +13,6 @@ from . import amplitudes, memory, pauli_basis
 from .batch import Batch
 from .cones import Segment
 from .constants import Constant
-from .ops import PHASE
 from .program import Layout
 
 
@@ -35,7 +34,7 @@ class Start:
         self._columns = Constant(np.array(columns)) if len(columns) == len(self.amplitudes or ()) else None
 
     def in_pauli_basis(self) -> Segment:
-        ops = [pauli_basis.prepare(*item) for item in self.labels.items()] + pauli_basis.from_dense(
+        ops = [pauli_basis.prepare(*item) for item in self.labels.items()] + pauli_basis.from_complex(
             self.wires
         )
         layout = {axis: letters for part in self.factor_layouts() for axis, letters in part.items()}
@@ -45,7 +44,7 @@ class Start:
         """The layouts of the factors whose outer product is the dense density matrix."""
         if self.amplitudes:
             return [dict.fromkeys(axes, (0, 1)) for axes in (self.wires, map(pauli_basis.column, self.wires))]
-        return [pauli_basis.dense_layout(self.wires) if self.wires else {}]
+        return [pauli_basis.complex_layout(self.wires) if self.wires else {}]
 
     def factors(self, batch: Batch) -> list[Tensor]:
         if not self.wires:
@@ -67,7 +66,7 @@ class Start:
 
     def in_amplitudes(self) -> Segment:
         ops = [amplitudes.prepare(*item) for item in self.labels.items()]
-        return Segment(ops, dict.fromkeys((PHASE, *self.wires), (0, 1)), {})
+        return Segment(ops, amplitudes.dense_layout(self.wires), {})
 
     def vectors(self, batch: Batch) -> Tensor:
         if self.amplitudes:

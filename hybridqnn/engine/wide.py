@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch import Tensor
 from ..circuits.gates import GATES
 from ..circuits.paulis import PauliString, PauliSum
 from ..circuits.steps import Evolution, Operators, Rotation, Step
+from . import real_form
 from .batch import Batch
 from .constants import Constant
 
@@ -46,7 +49,9 @@ def _ladder(rotation: Rotation) -> list[Step]:
 
 def collect_parity(string: PauliString) -> list[Operators]:
     """Clifford gates that turn a string into Z on its last wire: each letter to Z, then a ladder of CNOTs."""
-    gates: list[tuple[str, tuple[int, ...]]] = [(_TO_Z[letter], (wire,)) for wire, letter in string if letter in _TO_Z]
+    gates: list[tuple[str, tuple[int, ...]]] = [
+        (_TO_Z[letter], (wire,)) for wire, letter in string if letter in _TO_Z
+    ]
     gates += [("cx", pair) for pair in pairwise(wire for wire, _ in string)]
     return [step for name, wires in gates for step in GATES[name].steps(wires)]  # type: ignore[misc]
 
@@ -56,34 +61,42 @@ def is_wide(step: Step) -> bool:
 
 
 class DenseStage:
-    """Applies a wide step, in torch, to states whose last axes are its wires' complex matrix or vector."""
+    """Applies a wide step in torch, to states whose last axes are a vector or a real-form matrix on its wires."""
 
     def __init__(self, step: Operators | Evolution, entries: int, on_vectors: bool) -> None:
         self.step, self.entries, self.on_vectors = step, entries, on_vectors
-        self._matrices = Constant(step.basis[None] if isinstance(step, Evolution) else step.matrices)
         self._energies = Constant(step.energies if isinstance(step, Evolution) else np.empty(0))
+        matrices = [step.basis.conj().T, step.basis] if isinstance(step, Evolution) else step.matrices
+        adjoints = [matrix.conj().T for matrix in matrices]
+        self._adjoints = [(Constant(v.real), Constant(v.imag) if v.imag.any() else None) for v in adjoints]
 
     def seconds(self, rows: int) -> float:
-        return 3e-4 + 5e-10 * min(rows * self.entries * 2 ** len(self.step.wires), 10**300)
+        return 3e-4 + 2e-10 * min(rows * self.entries * 2 ** len(self.step.wires), 10**300)
 
     def __call__(self, batch: Batch, states: Tensor) -> Tensor:
         side = 2 ** len(self.step.wires)
-        height = 1 if self.on_vectors else side
-        dense = as_complex(states).unflatten(1, (self.entries // (2 * height * side), height, side))
-        matrices = self._matrices.like(dense)
-        if isinstance(self.step, Evolution):
-            turns = batch.value(self.step.angle)[:, None, None, None] * self._energies.on(dense.device)
-            phases = torch.complex(turns.cos(), -turns.sin()).to(dense.dtype)
-            phases = phases if self.on_vectors else phases.mT * phases.conj()
-            dense = self._act(matrices[0], self._act(matrices[0].mH, dense) * phases)
+        shape = (2, side) if self.on_vectors else (side, side)
+        dense = states.unflatten(1, (self.entries // math.prod(shape), *shape))
+        if not isinstance(self.step, Evolution):
+            return reduce(torch.add, (self._act(k, dense) for k in range(len(self._adjoints)))).flatten(1)
+        angles = batch.value(self.step.angle)[:, None, None, None] * self._energies.on(states.device)
+        dense = self._act(0, dense)
+        if self.on_vectors:
+            dense = dense * angles.cos().to(dense.dtype) + _times_minus_i(dense) * angles.sin().to(
+                dense.dtype
+            )
         else:
-            dense = sum((self._act(matrix, dense) for matrix in matrices[1:]), self._act(matrices[0], dense))
-        return torch.view_as_real(dense).flatten(1)
+            dense = real_form.turned(dense, angles.mT - angles)
+        return self._act(1, dense).flatten(1)
 
-    def _act(self, matrix: Tensor, dense: Tensor) -> Tensor:
-        return dense @ matrix.mT if self.on_vectors else matrix @ dense @ matrix.mH
+    def _act(self, k: int, dense: Tensor) -> Tensor:
+        real, imaginary = self._adjoints[k]
+        p, q = real.like(dense), imaginary.like(dense) if imaginary else None
+        if not self.on_vectors:
+            return real_form.conjugated(dense, p, q)
+        return dense @ p if q is None else dense @ p + _times_minus_i(dense @ q)
 
 
-def as_complex(states: Tensor) -> Tensor:
-    """(rows, 2·k) real numbers, in pairs, as (rows, k) complex ones."""
-    return torch.view_as_complex(states.unflatten(1, (states.shape[1] // 2, 2)).contiguous())
+def _times_minus_i(parts: Tensor) -> Tensor:
+    real, imaginary = parts.unbind(-2)
+    return torch.stack([imaginary, -real], -2)

@@ -14,8 +14,9 @@ from numba import njit
 from ..schedule import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
 from ..tape import FlatTape
 from . import tiling as t
+from .jit import OPTIONS, inlined, inner, plain
 from .simd import cast, gather, item, lanes, load, scatter, splat, store
-from .tape_kernels import OPTIONS, evaluate, fill, inlined, inner, plain, pull_back, push_forward
+from .tape_kernels import evaluate, fill, pull_back, push_forward
 from .tiling import Tables
 
 PUSH, EVALUATE, CLEAR, SEED, COLLECT = range(2, 7)

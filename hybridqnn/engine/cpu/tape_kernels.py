@@ -6,19 +6,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from ...circuits.symbols import FUNCTIONS
 from ..tape import IDENTITY, SQRT_SLOPE_AT_ZERO, FlatTape
+from .jit import inlined, inner, plain
 from .simd import item, lanes, load, splat, store
-
-# Kernels allocate nothing. Without reference counts, threads do not contend for the shared tables.
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-inner = njit(no_cpython_wrapper=True, **OPTIONS)
-inlined = njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)
-
-plain: Any = np.int64
-"""Makes a literal an ordinary integer. Numba compiles a function anew for each literal that it is given."""
+from .trigonometry import is_moderate, sin_cos
 
 SIN, COS, EXP, LOG, SQRT, RECIPROCAL, ARCSIN, ARCCOS, ARCTAN = map(
     FUNCTIONS.index, ("sin", "cos", "exp", "log", "sqrt", "reciprocal", "arcsin", "arccos", "arctan")
@@ -99,13 +92,13 @@ def evaluate(
             scale, a, b = _product(tape, k, like)
             total = total + scale * load(values, a, like) * load(values, b, like)
         store(values, here, total)
-        if function != IDENTITY:
-            argument = value = slope = math.nan
+        if function in (SIN, COS) and is_moderate(values, here, like):
+            sine, cosine = sin_cos(total, like)
+            store(values, here, sine if function == SIN else cosine)
+            store(slopes, here, cosine if function == SIN else splat(-1.0, like) * sine)
+        elif function != IDENTITY:
             for lane in range(here, here + width):
-                if values[lane] != argument:  # a weight is mostly the same in all lanes
-                    argument = values[lane]
-                    value, slope = _function(function, argument)
-                values[lane], slopes[lane] = value, slope
+                values[lane], slopes[lane] = _function(function, values[lane])
 
 
 @inner
