@@ -32,7 +32,7 @@ def as_input(x: Any, shape: tuple[int, ...] | None, like: Tensor) -> Tensor | No
     if x is None:
         raise ValueError(f"this layer needs an argument with shape {_pattern(shape)}")
     x = as_tensor(x, shape, like, "the input")
-    if len(shape) == 2 and _can_check(x) and x.numel():
+    if len(shape) == 2 and can_check(x) and x.numel():
         states = x.detach()
         traces = states.diagonal(0, -2, -1).sum(-1).flatten()
         if abs((worst := traces[(traces - 1).abs().argmax()].item()) - 1) > STATE_TOLERANCE:
@@ -65,7 +65,7 @@ def as_tensor(value: Any, shape: tuple[int, ...], like: Tensor, what: str) -> Te
             raise ValueError(
                 f"{what} must be real, got {value.dtype}; complex states enter through state_input"
             )
-    if _can_check(value) and not _is_finite(value.detach()):
+    if can_check(value) and not _is_finite(value.detach()):
         index = (~value.isfinite()).nonzero()[0].tolist()
         raise ValueError(f"{what} holds {value[tuple(index)].item()} at index {index}; it must be finite")
     return value
@@ -75,7 +75,7 @@ def _is_finite(value: Tensor) -> bool:
     return math.isfinite(abs(value.sum().item())) or bool(value.isfinite().all())  # the sum is the quick test
 
 
-def _can_check(tensor: Tensor) -> bool:
+def can_check(tensor: Tensor) -> bool:
     """Looking at values on a GPU would stall it."""
     return tensor.is_cpu and is_readable(tensor)
 
@@ -121,6 +121,6 @@ def symbolic_channels(circuit: Circuit) -> list[ChannelOp]:
 
 
 def check_strengths(uses: list[ChannelOp], batch: Batch) -> None:
-    if _can_check(batch.weight):
+    if can_check(batch.weight):
         for op in uses:
             op.channel.check(*(batch.value(value).numpy(force=True) for value in op.parameters))

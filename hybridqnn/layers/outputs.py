@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from ..engine.constants import Constant
 from ..engine.readouts import DenseExpectation, Expectations, Matrix, Observable, Outcomes, Readout
 from ..engine.simulation import Simulation
 from ..engine.wide import NARROW
+from .arguments import can_check
+from .misreading import BitMap, Confusions, as_read
 
 SMALLEST_PROBABILITY = 1e-30
 """Added to a probability before its logarithm is taken, so that the value and the gradient are finite."""
@@ -28,16 +31,15 @@ _UNIT = [tuple(row) for row in np.eye(4).tolist()]
 class Outputs:
     """Observables that are sums of products share one simulation; each other measurement has its own."""
 
-    def __init__(self, circuit: Circuit, measurements: Sequence[Measurement]) -> None:
-        observables = {
-            i: terms for i, each in enumerate(measurements) if (terms := as_observable(each)) is not None
-        }
+    def __init__(self, circuit: Circuit, measurements: Sequence[Measurement], confusions: Confusions) -> None:
+        read = [as_read(each, confusions) for each in measurements]
+        observables = {i: terms for i, each in enumerate(read) if (terms := as_observable(each)) is not None}
         groups: list[tuple[list[int], Readout]] = [
             (list(observables), Expectations(list(observables.values())))
         ]
-        groups += [([i], _readout(each)) for i, each in enumerate(measurements) if i not in observables]
+        groups += [([i], _readout(each)) for i, each in enumerate(read) if i not in observables]
         self._parts = [
-            _Part(Simulation(circuit, r), [measurements[i] for i in members])
+            _Part(Simulation(circuit, r), [measurements[i] for i in members], confusions)
             for members, r in groups
             if members
         ]
@@ -57,12 +59,18 @@ class Outputs:
 
 
 class _Part:
-    def __init__(self, simulation: Simulation, measurements: list[Measurement]) -> None:
+    def __init__(
+        self, simulation: Simulation, measurements: list[Measurement], confusions: Confusions
+    ) -> None:
         self.simulation = simulation
         is_probability = [isinstance(each, Projector | Probabilities) for each in measurements]
         self.has_probabilities = any(is_probability)
         self.mask = None if all(is_probability) else Constant(np.array(is_probability))
-        self.log = isinstance(measurements[0], Probabilities) and measurements[0].log
+        first = measurements[0]
+        self.log = isinstance(first, Probabilities) and first.log
+        self.misread = BitMap.confusing(
+            first.wires or () if isinstance(first, Probabilities) else (), confusions
+        )
 
     def __call__(self, batch: Batch) -> Tensor:
         if not self.has_probabilities:
@@ -71,13 +79,18 @@ class _Part:
         values = self.simulation(
             batch if batch.dtype is torch.float64 else batch._replace(dtype=torch.float64)
         )
-        excess = values.detach().clamp(max=0)
-        values = values - (excess if self.mask is None else excess * self.mask.like(excess))
-        return ((values + SMALLEST_PROBABILITY).log() if self.log else values).to(batch.dtype)
+        if not (can_check(values) and values.numel() and values.detach().min().item() >= 0):
+            excess = values.detach().clamp(max=0)
+            values = values - (excess if self.mask is None else excess * self.mask.like(excess))
+        values = self.misread(values)
+        values = (values + SMALLEST_PROBABILITY).log() if self.log else values
+        return values if batch.dtype is torch.float64 else values.to(batch.dtype)
 
 
-def as_observable(measurement: Measurement) -> Observable | None:
+def as_observable(measurement: Measurement | Observable) -> Observable | None:
     """The measurement as a sum of products over wires, if it is a short one."""
+    if isinstance(measurement, Sequence):
+        return measurement
     if isinstance(measurement, Projector | Hermitian):
         wires = measurement.wires or ()
         operator = measurement.label_or_ket if isinstance(measurement, Projector) else measurement.matrix
@@ -100,7 +113,7 @@ def as_observable(measurement: Measurement) -> Observable | None:
     return None
 
 
-def _readout(measurement: Measurement) -> Readout:
+def _readout(measurement: Any) -> Readout:
     wires = measurement.wires or ()
     if isinstance(measurement, Probabilities | State):
         return Outcomes(wires) if isinstance(measurement, Probabilities) else Matrix(wires)

@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
-from collections import OrderedDict
-from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 
 from ..circuits.checks import Wires, as_wires
 from ..circuits.circuit import Circuit
-from ..circuits.instructions import ChannelOp, GateOp, LayerEnd
+from ..circuits.instructions import ChannelOp, GateOp
 from ..circuits.measurements import Measure, State, resolve, width
 from ..circuits.symbols import symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
-from ..noise.rules import Noise, add_noise, as_rules
+from ..noise.readout import confusions
+from ..noise.rules import Noise, add_noise, plain_rules
 from .arguments import as_input, as_tensor, check_strengths, flatten, symbolic_channels
+from .base import Layer
 from .outputs import Outputs
+from .shots import SampledOutputs, Shots
 from .strengths import Strengths
 
 
-class QuantumLayer(nn.Module):
+class QuantumLayer(Layer):
     """Runs a snapshot of `circuit` under `noise`, and returns what `measure` asks for.
 
     Args:
         circuit: What to run. Its weights become `self.weight`, flat, in the order declared.
         measure: One measurement or a list, joined along the last axis. The default is Z on each wire.
         noise: One rule or a list.
+        shots: How many shots each sample gets in each basis, drawn from torch's generator; None is exact. The
+            gradient is that of the exact values, unless this is a `ParameterShift`.
         init: The first weights: numbers, or a function like those of `torch.nn.init`. The default is uniform
             on [0, 2π).
 
@@ -40,94 +41,80 @@ class QuantumLayer(nn.Module):
     """
 
     def __init__(
-        self, circuit: Circuit, measure: Measure = None, noise: Noise = None, *, init: Any = None
+        self,
+        circuit: Circuit,
+        measure: Measure = None,
+        noise: Noise = None,
+        shots: Shots = None,
+        init: Any = None,
     ) -> None:
-        super().__init__()
+        super().__init__(noise, shots)
         if not isinstance(circuit, Circuit):
             raise TypeError(f"QuantumLayer takes a Circuit, got {circuit!r}")
         self._circuit = circuit.copy()
         self._measurements = resolve(measure, circuit.n_qubits)
-        self._noise = as_rules(noise)
         self._noisy = add_noise(self._circuit, self._noise)
         self._symbolic = symbolic_channels(self._noisy)
-        self._plans: dict[Any, Any] = {}
-        self._call_hooks: OrderedDict[int, Callable[..., None]] = OrderedDict()
         self.n_qubits = circuit.n_qubits
-        self.input_shape: tuple[int, ...] | None = (circuit.n_inputs,) if circuit.n_inputs else None
+        self.input_shape = (circuit.n_inputs,) if circuit.n_inputs else None
         if circuit.encoding and circuit.takes_states:
             self.input_shape = (2 ** len(circuit.encoding.wires),) * 2
         self.weight = nn.Parameter(_initial_weights(circuit.n_weights, init))
-        self.strengths = Strengths(self._noisy.instructions)
+        self.strengths = Strengths(op.channel for op in self._noisy.instructions if isinstance(op, ChannelOp))
+        measured = (
+            wire for each in self._measurements if not isinstance(each, State) for wire in each.wires or ()
+        )
+        self._confusions = confusions(plain_rules(self._circuit, self._noise), dict.fromkeys(measured))
+        if self._shots or self._confusions:  # so that what they cannot do is refused here
+            self._plan(None)
 
-    # What a layer was built from can be read but not changed, so its plans never go stale.
     @property
     def circuit(self) -> Circuit:
         return self._circuit.copy()
 
     @property
     def noisy_circuit(self) -> Circuit:
-        """The circuit with the rules' channels in it. Trainable ones show their first strength."""
         return self._noisy.copy()
-
-    @property
-    def noise(self) -> tuple:
-        return self._noise
 
     @property
     def measurements(self) -> tuple:
         return self._measurements
 
-    @property
-    def n_outputs(self) -> int:
-        """The length of the output's last axis."""
-        first = self._measurements[0]
-        return (
-            2 ** len(first.wires or ()) if isinstance(first, State) else sum(map(width, self._measurements))
-        )
-
-    @property
-    def weight_layers(self) -> np.ndarray:
-        """For each weight, the number of the circuit layer that first uses it; 0 for one that none uses."""
-        firsts, layer = dict[int, int](), 0
-        for op in self._noisy.instructions:
-            layer += isinstance(op, LayerEnd)
-            for symbol in (symbol for value in op.parameters for symbol in symbols_in(value)):
-                if symbol.kind == "weight":
-                    firsts.setdefault(symbol.index, layer)
-        return np.array([firsts.get(index, 0) for index in range(self._circuit.n_weights)], dtype=np.int64)
-
     def forward(self, x: Any = None, *, weight: Any = None) -> Tensor:
-        """The measurements. `weight` stands in for `self.weight`; its leading axes broadcast with those of `x`."""
         return self._evaluate(None, x, weight)
 
     def density_matrix(self, x: Any = None, *, weight: Any = None, wires: Wires | None = None) -> Tensor:
-        """The final state on `wires`, in that order: complex, differentiable, with shape (..., d, d)."""
         return self._evaluate(self._wires(wires), x, weight)
 
     def with_noise(self, noise: Noise) -> QuantumLayer:
-        """A layer with these rules in place of this one's, sharing the weights."""
-        return self._twin(self._circuit, noise)
+        return self._twin(self._circuit, noise, self._shots)
+
+    def with_shots(self, shots: Shots) -> QuantumLayer:
+        return self._twin(self._circuit, self._noise, shots)
 
     def noiseless(self) -> QuantumLayer:
-        """A layer with no rules and no channels placed by hand, sharing the weights."""
         gates = (op for op in self._circuit.instructions if not isinstance(op, ChannelOp))
-        return self._twin(self._circuit.with_instructions(gates), None)
+        return self._twin(self._circuit.with_instructions(gates), None, self._shots)
 
-    def register_call_hook(self, hook: Callable[[QuantumLayer, Tensor | None], None]) -> RemovableHandle:
-        """Call `hook(layer, x)` with the checked input of each evaluation, whichever method makes it."""
-        handle = RemovableHandle(self._call_hooks)
-        self._call_hooks[handle.id] = hook
-        return handle
+    def as_input(self, x: Any) -> Tensor | None:
+        return as_input(x, self.input_shape, self.weight)
+
+    def parameters_from(self, weight: Tensor) -> dict[str, Tensor]:
+        return {"weight": weight}
+
+    def mean_measurement(self, outputs: Tensor) -> Tensor:
+        """Probabilities and states sum to one, so each counts with its first entry: the chance of all zeros."""
+        if isinstance(self._measurements[0], State):
+            return outputs[..., 0, 0].real.mean()
+        return outputs[..., list(accumulate(map(width, self._measurements[:-1]), initial=0))].mean()
 
     def derivatives(self, wires: Wires | None = None) -> Derivatives:
-        """The engine's source of exact state derivatives, for arguments from `batch`."""
         key = Derivatives, self._wires(wires)
         if key not in self._plans:
             self._plans[key] = Derivatives(self.strengths.bind(self._noisy), key[1])
         return self._plans[key]
 
     def batch(self, x: Any = None, weight: Any = None) -> tuple[Batch, tuple[int, ...]]:
-        """The checked arguments as the engine takes them, and their common leading shape."""
         own, strengths = self.weight, self.strengths
         x = as_input(x, self.input_shape, own)
         weight = as_tensor(own if weight is None else weight, own.shape[-1:], own, "weight")
@@ -140,9 +127,7 @@ class QuantumLayer(nn.Module):
         return batch, leading
 
     def _evaluate(self, state_wires: tuple[int, ...] | None, x: Any, weight: Any) -> Tensor:
-        if (
-            torch.compiler.is_compiling()
-        ):  # the engine is compiled already, and is no graph of torch operations
+        if torch.compiler.is_compiling():  # the engine is compiled already, and is no torch graph
             return torch.compiler.disable(self._evaluate)(state_wires, x, weight)
         own = self.weight
         if (
@@ -154,34 +139,38 @@ class QuantumLayer(nn.Module):
                 return self._evaluate(state_wires, x, weight)
         batch, leading = self.batch(x, weight)
         for hook in self._call_hooks.values():
-            hook(self, as_input(x, self.input_shape, own))
-        if (outputs := self._plans.get(state_wires)) is None:
-            measurements = self._measurements if state_wires is None else (State(state_wires),)
-            outputs = self._plans[state_wires] = Outputs(self.strengths.bind(self._noisy), measurements)
-        result = outputs(batch)
+            hook(self, self.as_input(x))
+        result = (self._plans.get(state_wires) or self._plan(state_wires))(batch)
         if len(leading) != 1:
             result = result.reshape(*leading, *result.shape[1:])
         return result if own.dtype is batch.dtype or result.is_complex() else result.to(own.dtype)
 
+    def _plan(self, state_wires: tuple[int, ...] | None) -> Outputs | SampledOutputs:
+        circuit = self.strengths.bind(self._noisy)
+        if state_wires is not None:
+            plan: Any = Outputs(circuit, [State(state_wires)], {})
+        elif self._shots is None:
+            plan = Outputs(circuit, self._measurements, self._confusions)
+        else:
+            n_weights = circuit.n_weights + sum(each.numel() for each in self.strengths)
+            plan = SampledOutputs(circuit, n_weights, self._measurements, self._confusions, self._shots)
+        self._plans[state_wires] = plan
+        return plan
+
     def _wires(self, wires: Wires | None) -> tuple[int, ...]:
         return self._circuit.wires if wires is None else as_wires(wires, self.n_qubits)
 
-    def _twin(self, circuit: Circuit, noise: Noise) -> QuantumLayer:
-        twin = QuantumLayer(circuit, self._measurements, noise, init=0.0).train(self.training)
+    def _twin(self, circuit: Circuit, noise: Noise, shots: Shots) -> QuantumLayer:
+        twin = QuantumLayer(circuit, self._measurements, noise, shots, init=0.0).train(self.training)
         twin.weight = self.weight
-        mine = dict(zip(self.strengths.channels, self.strengths, strict=True))
-        for i, channel in enumerate(twin.strengths.channels):
-            twin.strengths[i] = mine[channel] if channel in mine else twin.strengths.new(channel, self.weight)
+        twin.strengths.share(self.strengths, self.weight)
         return twin
 
     def extra_repr(self) -> str:
-        return f"{self._circuit!r}, n_outputs={self.n_outputs}, noise={list(self._noise)}"
+        shots = f", shots={self._shots}" if self._shots else ""
+        return f"{self._circuit!r}, n_outputs={self.n_outputs}, noise={list(self._noise)}{shots}"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_plans": {}}
-
-    def _signature(self) -> dict[str, Any]:
-        """What stored weights and strengths belong to. It is kept in checkpoints, so it must not change."""
+    def _structure(self) -> Any:
         gates = [
             (
                 op.name,
@@ -191,29 +180,7 @@ class QuantumLayer(nn.Module):
             for op in self._circuit.instructions
             if isinstance(op, GateOp)
         ]
-        digest = hashlib.sha256(repr((self.n_qubits, gates)).encode()).hexdigest()[:16]
-        trained = zip(self.strengths.channels, self.strengths, strict=True)
-        return {"circuit": digest, "strengths": [f"{type(c).__name__}{list(p.shape)}" for c, p in trained]}
-
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]].update(self._signature())
-
-    def _load_from_state_dict(self, state: dict, prefix: str, metadata: dict, *others: Any) -> None:  # type: ignore[override]
-        mine, errors = self._signature(), others[-1]
-        if metadata.get("circuit", mine["circuit"]) != mine["circuit"]:
-            errors.append(
-                f"{prefix}weight was saved from a circuit with other gates, wires or symbols than {self._circuit!r}"
-            )
-            return
-        if (
-            metadata.get("strengths", mine["strengths"]) != mine["strengths"]
-        ):  # other noise keeps its own strengths
-            for key in [key for key in state if key.startswith(f"{prefix}strengths.")]:
-                del state[key]
-            state.update(self.strengths.state_dict(prefix=f"{prefix}strengths."))
-        super()._load_from_state_dict(state, prefix, metadata, *others)
+        return self.n_qubits, gates
 
 
 def _initial_weights(count: int, init: Any) -> Tensor:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +24,8 @@ class Strengths(nn.ParameterList):
     It is a scalar, or a vector for a dict (in order of wire) or for a `PauliChannel` with several terms.
     """
 
-    def __init__(self, instructions: Iterable[Instruction] = ()) -> None:
-        used = (op.channel for op in instructions if isinstance(op, ChannelOp) and op.channel.trainable)
-        channels = list(dict.fromkeys(used))
+    def __init__(self, used: Iterable[Channel] = ()) -> None:
+        channels = list(dict.fromkeys(channel for channel in used if channel.trainable))
         super().__init__(self.new(channel, torch.empty(0)) for channel in channels)
         self.channels = channels
 
@@ -35,6 +35,12 @@ class Strengths(nn.ParameterList):
         values = [first[wire] for wire in sorted(first)] if isinstance(first, dict) else first
         with torch.inference_mode(False):
             return nn.Parameter(like.new_tensor([first, *others] if others else values))
+
+    def share(self, other: Strengths, like: Tensor) -> None:
+        """Take the parameters of the channels that `other` has too. The rest get the dtype and device of `like`."""
+        theirs = dict(zip(other.channels, other, strict=True))
+        for i, channel in enumerate(self.channels):
+            self[i] = theirs[channel] if channel in theirs else self.new(channel, like)
 
     def bind(self, circuit: Circuit) -> Circuit:
         """The circuit with each trainable strength as a weight, numbered after the circuit's own."""
@@ -59,9 +65,8 @@ class Strengths(nn.ParameterList):
         _in_use().add(self)
         self.project()
         rows = weight.shape[:-1]
-        return torch.cat(
-            [weight, *(each.expand(*rows, each.numel()) for each in self._parameters.values())], -1
-        )  # type: ignore[union-attr]
+        strengths: Iterable[Any] = self._parameters.values()
+        return torch.cat([weight, *(each.expand(*rows, each.numel()) for each in strengths)], -1)
 
     def project(self) -> None:
         for channel, parameter in zip(self.channels, self._parameters.values(), strict=True):
