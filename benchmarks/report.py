@@ -16,7 +16,10 @@ from benchmarks.timing import Measurement
 # The largest difference allowed, relative to the largest entry of the array.
 TOLERANCE = {"float64": 1e-8, "float32": 1e-3}
 JITTED = ("tensorcircuit", "tensorcircuit_default", "qml_essentials")
-PACKAGES = "hybridqnn torch numpy numba jax tensorcircuit-ng cotengra pennylane pennylane-lightning qiskit-aer qml-essentials"
+PACKAGES = (
+    "hybridqnn torch numpy numba jax tensorcircuit-ng cotengra "
+    "pennylane pennylane-lightning qiskit-aer qml-essentials"
+)
 
 
 @dataclass
