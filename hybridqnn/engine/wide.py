@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import pairwise
+from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -13,10 +14,11 @@ from torch import Tensor
 
 from ..circuits.gates import GATES
 from ..circuits.paulis import PauliString, PauliSum
-from ..circuits.steps import Evolution, Operators, Rotation, Step
+from ..circuits.steps import Evolution, Operators, Rotation, Scaling, Step, is_unitary
 from . import real_form
 from .batch import Batch
 from .constants import Constant
+from .pauli_basis import TRACE
 
 NARROW = 3
 """The most wires of an op with a matrix of its own, which in the Pauli basis has up to 16^k entries."""
@@ -25,7 +27,7 @@ _TO_Z = {1: "h", 2: "sx"}
 
 
 def narrowed(steps: Iterable[Step]) -> Iterator[Step]:
-    for step in steps:
+    for step in _merge_depolarizers(steps):
         if isinstance(step, Rotation) and len(step.wires) > NARROW:
             yield from _ladder(step)
         elif isinstance(step, Evolution) and len(step.wires) <= NARROW:
@@ -38,6 +40,29 @@ def narrowed(steps: Iterable[Step]) -> Iterator[Step]:
             yield Operators(step.wires, step.basis[None])
         else:
             yield step
+
+
+def _merge_depolarizers(steps: Iterable[Step]) -> Iterator[Step]:
+    """Joint depolarizing commutes with unitaries on its own wires, so wide ones across those act as one."""
+    held: Scaling | None = None
+    for step in steps:
+        if held and is_unitary(step) and set(step.wires).issubset(held.wires):
+            yield step
+        elif held and _depolarizes(step) and step.wires == held.wires:
+            ((p, factors),), ((q, _),) = held.terms, step.terms
+            held = Scaling(held.wires, [(p + q - p * q, factors)])
+        else:
+            yield from [held] if held else []
+            held = step if _depolarizes(step) else None
+            yield from [] if held else [step]
+    yield from [held] if held else []
+
+
+def _depolarizes(step: Step) -> TypeGuard[Scaling]:
+    if not isinstance(step, Scaling) or len(step.wires) < NARROW:
+        return False
+    p, factors = step.terms[0]
+    return isinstance(p, float) and factors == tuple((wire, TRACE) for wire in step.wires)
 
 
 def _ladder(rotation: Rotation) -> list[Step]:

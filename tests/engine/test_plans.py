@@ -204,3 +204,13 @@ def test_a_thousand_layers_in_float32_stay_physical():
     assert abs(np.trace(rho) - 1) < 1e-6 and np.abs(rho - rho.conj().T).max() < 1e-7
     assert np.linalg.eigvalsh(rho).min() > 0
     np.testing.assert_allclose(rho, layer.double().density_matrix().detach(), atol=1e-5)
+
+
+def test_merged_global_depolarizing_equals_each_slot(monkeypatch):
+    circuit = (
+        ring(4).channel(hq.AmplitudeDamping(0.3), 1).cz(0, 1).channel(hq.JointDepolarizing(0.2), [3, 1, 0])
+    )
+    layer = hq.QuantumLayer(circuit.h(1).cx(2, 3), noise=hq.Interleaved(hq.JointDepolarizing(0.01))).double()
+    merged = step(layer, 3)
+    monkeypatch.setattr("hybridqnn.engine.wide._merge_depolarizers", iter)
+    assert_same(merged, step(layer, 3))
