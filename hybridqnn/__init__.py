@@ -21,6 +21,7 @@ from .diagnostics.capacity import capacity_d1, capacity_d2, effective_dimension,
 from .diagnostics.classical_fisher import classical_fisher
 from .diagnostics.gradients import gradient_variance, sample_gradient_variance
 from .diagnostics.landscape import cost_landscape
+from .diagnostics.lie import lie_algebra_dimension
 from .diagnostics.onset import overparametrization_onset
 from .diagnostics.qfim import qfim, qfim_cost
 from .diagnostics.regime import regime, regime_of_spectra
@@ -35,7 +36,15 @@ from .diagnostics.states import (
     trace_distance,
 )
 from .engine import memory_budget
+from .interop.device_noise import noise_from_qiskit
+from .interop.pennylane_import import from_pennylane, observable_from_pennylane
+from .interop.qasm import from_qasm, to_qasm
+from .interop.qiskit_export import to_qiskit
+from .interop.qiskit_import import from_qiskit, observable_from_qiskit
+from .interop.transpiling import transpile
+from .layers.base import Layer
 from .layers.quantum_layer import QuantumLayer
+from .layers.shots import ParameterShift
 from .noise.readout import Readout
 from .noise.rules import AfterGate, AfterLayer, AtEnd, Interleaved
 

@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import torch
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from ..circuits.steps import Factors, Step
 from . import amplitudes, pauli_basis
-from .autograd import run
+from .autograd import is_transformed, run
 from .batch import Batch
 from .cones import Segment, cut
 from .constants import Constant
 from .fusion import fuse
 from .ops import Letters, Op
 from .program import Layout, Program, size
-from .readouts import Expectations, Readout
+from .readouts import DenseExpectation, Expectations, Readout
 from .starts import Start
 from .tape import Tape
 from .wide import DenseStage
@@ -32,6 +34,10 @@ class Plan:
 
     def seconds(self, rows: int) -> float:
         """A rough cost of the value and its gradient."""
+        raise NotImplementedError
+
+    def held(self, rows: int) -> int:
+        """About how many numbers torch holds outside the programs, gradients included."""
         raise NotImplementedError
 
 
@@ -61,6 +67,9 @@ class Evolved(Plan):
     def seconds(self, rows: int) -> float:
         return sum(part.seconds(rows) for parts in (self.programs, self.stages) for part in parts)
 
+    def held(self, rows: int) -> int:
+        return 8 * rows * sum(stage.entries for stage in self.stages)
+
 
 class Forward(Evolved):
     """The density matrix, in the Pauli basis, within the readout's light cone."""
@@ -74,6 +83,11 @@ class Forward(Evolved):
 
     def __call__(self, batch: Batch) -> Tensor:
         return self.readout.finish(self.evolve(batch))
+
+    def held(self, rows: int) -> int:
+        encoded = self.programs[0].source_size if self.start.amplitudes else 0
+        reduced = self.programs[-1].target_size if isinstance(self.readout, DenseExpectation) else 0
+        return super().held(rows) + 4 * rows * (encoded + reduced)
 
 
 class StateVector(Evolved):
@@ -91,7 +105,10 @@ class StateVector(Evolved):
         return self.readout.read_vectors(self.evolve(batch), self.n_qubits, batch)
 
     def seconds(self, rows: int) -> float:
-        return super().seconds(rows) + self.readout.vector_seconds(self.n_qubits, rows)
+        return super().seconds(rows) + self.readout.n_readings * (2e-4 + 4e-9 * rows * 2**self.n_qubits)
+
+    def held(self, rows: int) -> int:
+        return super().held(rows) + (4 + self.readout.n_readings) * rows * self.programs[-1].target_size
 
 
 class Backward(Plan):
@@ -108,7 +125,7 @@ class Backward(Plan):
         layouts = [program.target for program in self.fronts] or self.start.factor_layouts()
         meeting: Layout = {axis: letters for layout in layouts for axis, letters in layout.items()}
         self.program = Program([op.transpose() for op in reversed(fuse(rest, tape))], tape, target, meeting)
-        self._outputs = Constant(np.eye(size(target)))
+        self._outputs, self._last_factor = Constant(np.eye(size(target))), size(layouts[-1])
 
     @classmethod
     def of(cls, forward: Forward) -> Backward | None:
@@ -135,7 +152,7 @@ class Backward(Plan):
         ] or factors
         outputs = self._outputs.like(factors[0])
         observables = run(self.program, None, batch.weight, outputs, len(outputs))
-        result = factors[-1] @ observables.view(-1, factors[-1].shape[1]).T
+        result = factors[-1] @ observables.reshape(-1, self._last_factor).T
         if len(factors) > 1:
             result = (result.unflatten(1, (len(outputs), -1)) * factors[0][:, None]).sum(2)
         return self.readout.finish(result.expand(batch.rows, -1))
@@ -144,6 +161,10 @@ class Backward(Plan):
         outputs = self.program.source_size
         meeting = 1.5e-4 + 1e-10 * min(rows * outputs * self.program.target_size, 10**300)
         return self.program.seconds(outputs) + meeting + sum(front.seconds(rows) for front in self.fronts)
+
+    def held(self, rows: int) -> int:
+        outputs, entries = self.program.source_size, self.program.target_size
+        return 2 * outputs * entries + 4 * rows * outputs * (entries // self._last_factor)
 
 
 def _layout_after(ops: list[Op]) -> dict[int, Letters]:
@@ -197,3 +218,22 @@ class ConeByCone(Plan):
 
     def seconds(self, rows: int) -> float:
         return sum(plan.seconds(rows) for plan, _ in self.parts)
+
+    def held(self, rows: int) -> int:
+        return sum(plan.held(rows) for plan, _ in self.parts)
+
+
+class InPieces(Plan):
+    """Another plan on a few rows at a time, each piece computed again for its gradient."""
+
+    def __init__(self, plan: Plan, length: int) -> None:
+        self.plan, self.length = plan, length
+
+    def __call__(self, batch: Batch) -> Tensor:
+        if is_transformed():  # torch.func cannot follow a checkpoint
+            return self.plan(batch)
+        pieces = (
+            range(first, min(first + self.length, batch.rows)) for first in range(0, batch.rows, self.length)
+        )
+        options: dict[str, Any] = {"use_reentrant": False, "preserve_rng_state": False}
+        return torch.cat([checkpoint(self.plan, batch.piece(rows), **options) for rows in pieces])

@@ -41,8 +41,10 @@ class Readout:
         """The output, from state vectors as (rows, 2·2^n): all real parts, then all imaginary parts."""
         raise NotImplementedError
 
-    def vector_seconds(self, n_qubits: int, rows: int) -> float:
-        return 2e-4 + 4e-9 * rows * 2**n_qubits
+    @property
+    def n_readings(self) -> int:
+        """How many times `read_vectors` goes over the vectors."""
+        return 1
 
 
 @dataclass
@@ -79,8 +81,9 @@ class Expectations(Readout):
         parts = [basis.read_vectors(vectors, n_qubits, batch) for basis in self.bases]
         return reduce(torch.add, parts) if parts else vectors[:, :1].expand(-1, len(self.observables)) * 0
 
-    def vector_seconds(self, n_qubits: int, rows: int) -> float:
-        return max(len(self.bases), 1) * super().vector_seconds(n_qubits, rows)
+    @property
+    def n_readings(self) -> int:
+        return max(len(self.bases), 1)
 
 
 class Basis:

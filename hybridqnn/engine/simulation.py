@@ -11,10 +11,11 @@ from torch import Tensor
 from ..circuits.circuit import Circuit
 from ..circuits.steps import is_unitary
 from ..circuits.symbols import symbols_in
+from . import memory
 from .autograd import uses_kernels
 from .batch import Batch
 from .cpu import backend as cpu_backend
-from .plans import Backward, ConeByCone, Evolved, Forward, Plan, StateVector
+from .plans import Backward, ConeByCone, Evolved, Forward, InPieces, Plan, StateVector
 from .readouts import Expectations, Readout, RealMatrix
 from .starts import Start
 from .symmetry import conserved_string
@@ -32,24 +33,31 @@ class Simulation:
         self.n_qubits, self.readout, self.start = circuit.n_qubits, readout, Start(circuit)
         self.steps = list(narrowed(step for op in circuit.instructions for step in op.steps()))
         self.is_pure = self.start.is_pure and all(map(is_unitary, self.steps))
-        self._chosen: dict[tuple[int, bool], Plan] = {}
+        self._chosen: dict[tuple[int, bool, int], Plan] = {}
 
     def __call__(self, batch: Batch) -> Tensor:
-        key = batch.rows, batch.weight.ndim == 1
+        key = (
+            batch.rows,
+            batch.weight.ndim == 1,
+            memory.allowance(batch.weight.device) // batch.dtype.itemsize,
+        )
         if (plan := self._chosen.get(key)) is None:
             plan = self._chosen[key] = self.choose(*key)
         return plan(batch)
 
-    def choose(self, rows: int, shared_weights: bool) -> Plan:
+    def choose(self, rows: int, shared_weights: bool, allowed: int) -> Plan:
+        """The quickest plan that holds at most `allowed` numbers, in pieces if need be."""
         if self.forward.seconds(rows) < _WORTH_A_CHOICE or not rows:
             return self.forward
-        plans = [
-            self.forward,
-            self.state_vector,
-            self.cone_by_cone,
-            self.backward if shared_weights and rows > 1 else None,
-        ]
-        return min(filter(None, plans), key=lambda plan: plan.seconds(rows))
+        backward = self.backward if shared_weights and rows > 1 else None
+        plans = filter(None, [self.forward, self.state_vector, self.cone_by_cone, backward])
+        plan = min(
+            plans, key=lambda plan: (plan is backward and 2 * plan.held(1) > allowed, plan.seconds(rows))
+        )
+        length = rows
+        while length > 1 and plan.held(length) > allowed:
+            length = (length + 1) // 2
+        return plan if length == rows else InPieces(plan, length)
 
     @cached_property
     def forward(self) -> Forward:

@@ -12,7 +12,7 @@ import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient, ising_ansatz
 from hybridqnn.engine import schedule, simulation, torch_backend_only
 from hybridqnn.engine.cpu import launch, tiling
-from hybridqnn.engine.plans import Backward, ConeByCone, Forward, StateVector
+from hybridqnn.engine.plans import Backward, ConeByCone, Forward, InPieces, StateVector
 from hybridqnn.engine.simulation import Simulation
 
 DAMPING = hq.AfterLayer(hq.AmplitudeDamping(0.1))
@@ -214,3 +214,14 @@ def test_merged_global_depolarizing_equals_each_slot(monkeypatch):
     merged = step(layer, 3)
     monkeypatch.setattr("hybridqnn.engine.wide._merge_depolarizers", iter)
     assert_same(merged, step(layer, 3))
+
+
+@pytest.mark.parametrize("noise", [None, DAMPING])
+def test_states_held_by_torch_are_taken_in_pieces(noise, chosen):
+    circuit = ring(6, encoding="amplitude")
+    circuit.evolve(circuit.weights(), hq.templates.ising_hamiltonian(4))
+    layer = hq.QuantumLayer(circuit, noise=noise).double()
+    expected = step(layer, 21)
+    with hq.memory_budget(2e6 if noise else 1e5):
+        assert_same(expected, step(layer, 21))
+    assert chosen == [Forward if noise else StateVector, InPieces]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..tape import Tape
 from .kernels import Call, Workspace, execute
 from .launch import Mode, launch_for
 from .threads import run_all
-from .workspaces import NOTHING, aligned, workspaces
+from .workspaces import NOTHING, abandon, aligned, workspaces
 
 _DTYPES: dict[torch.dtype, np.dtype] = {
     torch.float32: np.dtype(np.float32),
@@ -99,19 +100,22 @@ def _run(
         works = [Workspace(*work[:4], np.zeros(x.shape), np.zeros(weight.shape)) for work in works]
     if len(works) == 1:
         execute(tape, tables, call, works[0], moves, 0, bounds[-1], 0, 1)
-    elif sizes.shared:
-        for job in range(bounds[-1]):
-            for move in moves[:, None]:
-                parts = enumerate(works)
+        return works
+    try:
+        if sizes.shared:
+            for job, move in product(range(bounds[-1]), moves[:, None]):
                 run_all(
                     execute,
-                    [(tape, tables, call, work, move, job, job + 1, i, len(works)) for i, work in parts],
+                    [(tape, tables, call, w, move, job, job + 1, i, len(works)) for i, w in enumerate(works)],
                 )
-    else:
-        run_all(
-            execute,
-            [(tape, tables, call, work, moves, *bounds[i : i + 2], 0, 1) for i, work in enumerate(works)],
-        )
+        else:
+            run_all(
+                execute,
+                [(tape, tables, call, w, moves, *bounds[i : i + 2], 0, 1) for i, w in enumerate(works)],
+            )
+    except BaseException:  # after an interrupt the other threads may still be writing
+        abandon()
+        raise
     return works
 
 

@@ -27,11 +27,9 @@ if hasattr(os, "register_at_fork"):
 def run_all(function: Callable[..., None], arguments: Sequence[tuple[Any, ...]]) -> None:
     """Call the function with each tuple of arguments, side by side, the first in this thread."""
     futures = [_pool.submit(function, *each) for each in arguments[1:]]
-    try:
-        function(*arguments[0])
-    finally:  # even on an interrupt: the others write to buffers that the next call reuses
-        for future, each in zip(futures, arguments[1:], strict=True):
-            if future.cancel():  # no thread has woken yet, and this one is free
-                function(*each)
-            else:
-                future.result()
+    function(*arguments[0])
+    for future, each in zip(futures, arguments[1:], strict=True):
+        if future.cancel():  # no thread has woken yet, and this one is free
+            function(*each)
+        else:
+            future.result()

@@ -36,6 +36,11 @@ class _Kept(threading.local):
 _kept = _Kept()
 
 
+def abandon() -> None:
+    """Give up the kept buffer, so that the next call makes a new one."""
+    _kept.buffer, _kept.carved = np.empty(0, np.uint8), {}
+
+
 def aligned(n_bytes: int) -> np.ndarray:
     """Bytes that start on a cache line."""
     raw = np.empty(n_bytes + VECTOR_BYTES, np.uint8)
