@@ -1,0 +1,150 @@
+"""Writes circuits for Qiskit. Wire i becomes qubit i."""
+
+from __future__ import annotations
+
+from operator import methodcaller
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from ..circuits.circuit import Circuit
+from ..circuits.instructions import ChannelOp, GateOp, LayerEnd
+from ..circuits.paulis import LETTERS, PauliSum
+from ..circuits.steps import Evolution, Rotation
+from ..circuits.symbols import FUNCTIONS, Expression, Scalar, evaluate
+from .device_circuit import Delay
+from .extras import require
+from .kraus import kraus_from_step
+from .qiskit_import import LAYER_END
+
+if TYPE_CHECKING:
+    from qiskit import QuantumCircuit
+
+VECTORS = {"input": "x", "weight": "θ"}
+"""The names in Qiskit's own library. They sort inputs before weights."""
+
+_PREPARE = {"0": (), "1": ("x",), "+": ("h",), "-": ("x", "h"), "r": ("h", "s"), "l": ("h", "sdg")}
+
+
+def to_qiskit(circuit: Circuit, x: Any = None, weight: Any = None) -> QuantumCircuit:
+    """The circuit for Qiskit, wire i on qubit i, equal up to a global phase.
+
+    Inputs become the ParameterVector x and weights θ, unless `x` or `weight` gives their values. Channels become
+    Kraus instructions, which Aer runs, and `end_layer()` a labelled barrier.
+    """
+    qiskit = require("qiskit", "qiskit")
+    if not isinstance(circuit, Circuit):
+        raise TypeError(f"expected a Circuit, such as layer.circuit, got {type(circuit).__name__}")
+    values, free = {}, []
+    for kind, given, count in (("input", x, circuit.n_inputs), ("weight", weight, circuit.n_weights)):
+        if given is None:
+            values[kind] = qiskit.circuit.ParameterVector(VECTORS[kind], count)
+            free += values[kind]
+        else:
+            values[kind] = _numbers(given, count, kind)
+    writer = _Writer(qiskit.QuantumCircuit(circuit.n_qubits), values)
+    writer.start(circuit)
+    for op in circuit.instructions:
+        if isinstance(op, LayerEnd):
+            writer.result.barrier(label=LAYER_END)
+        elif isinstance(op, ChannelOp):
+            writer.channel(op)
+        else:
+            writer.gate(op)
+    # Qiskit knows only the Parameters in use. Keep the others too, so that binding by position stays right.
+    used = set(writer.result.parameters)
+    writer.result.global_phase += sum(0 * parameter for parameter in free if parameter not in used)
+    return writer.result
+
+
+def _numbers(given: Any, count: int, kind: str) -> list[float]:
+    numbers = torch.as_tensor(given, dtype=torch.float64)
+    if numbers.shape != (count,) or not numbers.isfinite().all():
+        raise ValueError(f"the circuit needs {count} finite {kind} values, got shape {tuple(numbers.shape)}")
+    return numbers.tolist()
+
+
+def _function(name: str) -> Any:
+    on_parameters = {"sqrt": lambda a: a**0.5, "reciprocal": lambda a: 1 / a}.get(name, methodcaller(name))
+    return lambda a: float(getattr(np, name)(a)) if isinstance(a, float) else on_parameters(a)
+
+
+_LIBRARY = SimpleNamespace(**{name: _function(name) for name in FUNCTIONS})
+
+
+class _Writer:
+    """Matrices go on their wires in reverse, since Qiskit's first qubit is the least significant bit."""
+
+    def __init__(self, result: QuantumCircuit, values: dict[str, Any]) -> None:
+        self.result, self.values = result, values
+
+    def value(self, scalar: Scalar) -> Any:
+        return evaluate(scalar, lambda symbol: self.values[symbol.kind][symbol.index], _LIBRARY)
+
+    def numbers(self, scalars: tuple[Scalar, ...], what: str) -> list[float]:
+        values = [self.value(scalar) for scalar in scalars]
+        if not all(isinstance(value, float) for value in values):
+            symbolic = next(scalar for scalar in scalars if isinstance(scalar, Expression))
+            raise ValueError(
+                f"Qiskit takes only numbers in {what}, not {symbolic}; give values as x= or weight="
+            )
+        return values
+
+    def start(self, circuit: Circuit) -> None:
+        state, encoding = circuit.initial_state, circuit.encoding
+        if circuit.takes_states or np.ndim(state) == 2:
+            raise ValueError("a Qiskit circuit cannot start in a density matrix; give a label or a ket")
+        if not isinstance(state, str):
+            self.result.prepare_state(state, circuit.wires[::-1])
+            return
+        for wire, label in enumerate(state):
+            for name in () if encoding and wire in encoding.wires else _PREPARE[label]:
+                getattr(self.result, name)(wire)
+        if encoding and encoding.amplitudes:
+            amplitudes = self.numbers(encoding.amplitudes, "amplitude_encode")
+            if not any(amplitudes):
+                raise ValueError("amplitude_encode got the zero vector, which is no state")
+            ket = np.pad(amplitudes, (0, 2 ** len(encoding.wires) - len(amplitudes)))
+            self.result.prepare_state(ket, encoding.wires[::-1], normalize=True)
+
+    def channel(self, op: ChannelOp) -> None:
+        from qiskit.quantum_info import Kraus
+
+        strengths = self.numbers(op.parameters, type(op.channel).__name__)
+        op.channel.check(*strengths)
+        self.result.append(
+            Kraus(list(kraus_from_step(op.channel.step(op.wires, *strengths)))), op.wires[::-1]
+        )
+
+    def gate(self, op: GateOp) -> None:
+        if isinstance(op, Delay):
+            self.result.delay(op.duration, *op.wires, unit=op.unit)
+        elif isinstance(op.operator, PauliSum):
+            for step in op.steps():
+                self.rotation(step) if isinstance(step, Rotation) else self.evolution(step)  # type: ignore[arg-type]
+        elif op.operator is not None:
+            self.result.unitary(op.operator, op.wires[::-1])
+        elif op.name == "iswapdg":  # iswap² is Z⊗Z
+            self.result.iswap(*op.wires)
+            self.result.z(op.wires)
+        else:
+            getattr(self.result, op.name)(*map(self.value, op.parameters), *op.wires)
+
+    def rotation(self, step: Rotation) -> None:
+        from qiskit.circuit.library import PauliEvolutionGate
+        from qiskit.quantum_info import Pauli
+
+        string = Pauli("".join(LETTERS[letter] for letter in reversed(step.letters)))
+        gate = PauliEvolutionGate(string, self.value(step.angle) / 2)
+        self.result.compose(gate.definition, step.wires, inplace=True)
+
+    def evolution(self, step: Evolution) -> None:
+        """Terms that do not commute: turn to their eigenbasis, since Qiskit's own gate would be Trotterised."""
+        self.result.unitary(step.basis.conj().T, step.wires[::-1])
+        for string, energy in PauliSum.from_matrix(np.diag(step.energies), step.wires).terms.items():
+            if string:
+                wires, letters = zip(*string, strict=True)
+                self.rotation(Rotation(wires, letters, 2 * energy * step.angle))
+        self.result.unitary(step.basis, step.wires[::-1])
