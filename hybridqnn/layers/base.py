@@ -42,6 +42,7 @@ class Layer(nn.Module):
         self._noise, self._shots = as_rules(noise), as_shots(shots)
         self._plans: dict[Any, Any] = {}
         self._call_hooks: OrderedDict[int, Callable[..., None]] = OrderedDict()
+        self._result_hooks: OrderedDict[int, Callable[..., None]] = OrderedDict()
 
     # What a layer was built from can be read but not changed, so its plans never go stale.
     @property
@@ -107,6 +108,15 @@ class Layer(nn.Module):
         self._call_hooks[handle.id] = hook
         return handle
 
+    def register_result_hook(self, hook: Callable[[Any, Any, Any, Tensor], None]) -> RemovableHandle:
+        """Call `hook(layer, x, weight, result)` after each evaluation, with the arguments as they were given.
+
+        The layers that share these weights, such as those from `with_noise`, share the hook. Copies do not.
+        """
+        handle = RemovableHandle(self._result_hooks)
+        self._result_hooks[handle.id] = hook
+        return handle
+
     def as_input(self, x: Any) -> Tensor | None:
         """The checked input as a tensor. A layer that learns `input_shape` from its input knows it after this."""
         raise NotImplementedError
@@ -128,7 +138,7 @@ class Layer(nn.Module):
         raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_plans": {}}
+        return {**super().__getstate__(), "_plans": {}, "_result_hooks": OrderedDict()}
 
     def _structure(self) -> Any:
         """What stored weights belong to. A digest of its `repr` is kept in checkpoints, so it must not change."""

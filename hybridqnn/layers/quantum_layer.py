@@ -141,6 +141,8 @@ class QuantumLayer(Layer):
         for hook in self._call_hooks.values():
             hook(self, self.as_input(x))
         result = (self._plans.get(state_wires) or self._plan(state_wires))(batch)
+        for hook in self._result_hooks.values():
+            hook(self, x, weight, result)
         if len(leading) != 1:
             result = result.reshape(*leading, *result.shape[1:])
         return result if own.dtype is batch.dtype or result.is_complex() else result.to(own.dtype)
@@ -162,7 +164,7 @@ class QuantumLayer(Layer):
 
     def _twin(self, circuit: Circuit, noise: Noise, shots: Shots) -> QuantumLayer:
         twin = QuantumLayer(circuit, self._measurements, noise, shots, init=0.0).train(self.training)
-        twin.weight = self.weight
+        twin.weight, twin._result_hooks = self.weight, self._result_hooks
         twin.strengths.share(self.strengths, self.weight)
         return twin
 
