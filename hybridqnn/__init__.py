@@ -47,5 +47,6 @@ from .layers.quantum_layer import QuantumLayer
 from .layers.shots import ParameterShift
 from .noise.readout import Readout
 from .noise.rules import AfterGate, AfterLayer, AtEnd, Interleaved
+from .optim import NaturalGradient
 
 __version__ = "0.1.0"

@@ -3,6 +3,7 @@
 from .data import ArrayData, SklearnData
 from .monitors.gradients import GradientVarianceMonitor
 from .monitors.qfim import QFIMMonitor
+from .natural_gradient import NaturalGradientCallback
 from .presets import HybridClassifier, HybridRegressor, IdentityLearning, IsingGroundState, LayerOptions
 from .tasks import Classifier, CostMinimizer, Regressor, Task
 from .trainer import Trainer
@@ -17,6 +18,7 @@ __all__ = [
     "IdentityLearning",
     "IsingGroundState",
     "LayerOptions",
+    "NaturalGradientCallback",
     "QFIMMonitor",
     "Regressor",
     "SklearnData",
