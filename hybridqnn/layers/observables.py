@@ -1,0 +1,87 @@
+"""The parameters of a layer's trainable observables, and the sums that they weight."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..circuits.measurements import Measure, Measurement, resolve, width
+from ..circuits.paulis import PauliSum
+from ..circuits.trainable_observable import TrainableObservable
+from ..engine.constants import Constant
+
+Measured = Measure | TrainableObservable | Iterable[str | Measurement | TrainableObservable]
+
+
+class Observables(nn.ParameterList):
+    """One parameter for each `TrainableObservable` in a layer's `measure`, in their order.
+
+    Attributes:
+        given: The measurements, checked.
+        plain: What is simulated: the constant measurements, then each string of the trainable ones, once.
+    """
+
+    def __init__(self, measure: Measured, n_qubits: int) -> None:
+        many = isinstance(measure, Iterable) and not isinstance(measure, str)
+        given: list[Any] = list(measure) if many else [measure]  # type: ignore[arg-type]
+        trained = [each for each in given if isinstance(each, TrainableObservable)]
+        super().__init__(torch.tensor(each.start) for each in trained)
+        self.trained = trained
+        constant = [each for each in given if not isinstance(each, TrainableObservable)]
+        strings = list(dict.fromkeys(string for each in trained for string in each.strings))
+        sums = [PauliSum.from_terms([(string, 1.0)]) for string in strings]
+        self.plain = resolve(None if measure is None else constant + sums, n_qubits)
+        checked = iter(self.plain)
+        self.given: tuple[Any, ...] = (
+            tuple(each if isinstance(each, TrainableObservable) else next(checked) for each in given)
+            if trained
+            else self.plain
+        )
+        if trained:
+            self._n_strings = len(strings)
+            place = {string: i for i, string in enumerate(strings)}
+            places = [
+                k * len(strings) + place[string] for k, each in enumerate(trained) for string in each.strings
+            ]
+            self._places, self._order = Constant(np.array(places)), Constant(_order(self.given))
+
+    def coefficients(self) -> list[Tensor]:
+        """The c of each observable: its parameter, brought to the first length if its norm is fixed."""
+        return [
+            math.hypot(*each.start) * nn.functional.normalize(values, dim=0) if each.fixed_norm else values
+            for each, values in zip(self.trained, self, strict=True)
+        ]
+
+    def current(self) -> tuple[Measurement, ...]:
+        """The measurements, with each trainable observable as the `PauliSum` that it is now."""
+        sums = (
+            PauliSum.from_terms(zip(each.strings, each.start if c.is_meta else c.tolist(), strict=True))
+            for each, c in zip(self.trained, self.coefficients(), strict=True)
+        )
+        return tuple(next(sums) if isinstance(each, TrainableObservable) else each for each in self.given)
+
+    def combine(self, values: Tensor) -> Tensor:
+        """From the columns of `plain` to those of `given`, on the last axis."""
+        entries, split = torch.cat(self.coefficients()).to(values.dtype), values.shape[-1] - self._n_strings
+        matrix = entries.new_zeros(len(self) * self._n_strings)
+        matrix = matrix.index_add(0, self._places.on(values.device), entries).view(len(self), -1)
+        if not split:
+            return nn.functional.linear(values, matrix)
+        joined = torch.cat([values[..., :split], nn.functional.linear(values[..., split:], matrix)], -1)
+        return joined.index_select(-1, self._order.on(values.device))
+
+
+def _order(given: tuple[Any, ...]) -> np.ndarray:
+    """Where each output column stands when those of the constant measurements come first."""
+    ends = list(accumulate(map(width, given)))
+    is_trained = np.zeros(ends[-1], dtype=bool)
+    is_trained[
+        [end - 1 for end, each in zip(ends, given, strict=True) if isinstance(each, TrainableObservable)]
+    ] = True
+    return np.argsort(np.argsort(is_trained, kind="stable"))
