@@ -14,9 +14,11 @@ from .circuits.channels import (
     ThermalRelaxation,
 )
 from .circuits.circuit import Circuit
+from .circuits.initialization import identity_blocks, small_angles
 from .circuits.measurements import Hermitian, Probabilities, Projector, State
 from .circuits.paulis import PauliSum
 from .circuits.states import pure_state
+from .circuits.trainable_observable import TrainableObservable
 from .diagnostics.capacity import capacity_d1, capacity_d2, effective_dimension, epsilon_capacity
 from .diagnostics.classical_fisher import classical_fisher
 from .diagnostics.gradients import gradient_variance, sample_gradient_variance
@@ -43,10 +45,12 @@ from .interop.qiskit_export import to_qiskit
 from .interop.qiskit_import import from_qiskit, observable_from_qiskit
 from .interop.transpiling import transpile
 from .layers.base import Layer
+from .layers.extrapolation import ZeroNoiseExtrapolation
 from .layers.quantum_layer import QuantumLayer
 from .layers.shots import ParameterShift
 from .noise.readout import Readout
 from .noise.rules import AfterGate, AfterLayer, AtEnd, Interleaved
+from .noise.scaled import Scaled
 from .optim import NaturalGradient
 
 __version__ = "0.1.0"

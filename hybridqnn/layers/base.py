@@ -19,6 +19,7 @@ from ..circuits.symbols import symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..noise.rules import Noise, as_rules
+from ..noise.scaled import Scaled
 from .shots import Shots, as_shots
 from .strengths import Strengths
 
@@ -94,6 +95,10 @@ class Layer(nn.Module):
         """A layer with these rules in place of this one's, sharing the weights."""
         raise NotImplementedError
 
+    def with_noise_scale(self, factor: float) -> Layer:
+        """A layer whose probabilities, durations and readout rates are `factor` times these, sharing the weights."""
+        return self.with_noise(Scaled(self._noise, factor))
+
     def with_shots(self, shots: Shots) -> Layer:
         """A layer with these shots, or with None an exact one, sharing the weights."""
         raise NotImplementedError
@@ -120,6 +125,10 @@ class Layer(nn.Module):
     def as_input(self, x: Any) -> Tensor | None:
         """The checked input as a tensor. A layer that learns `input_shape` from its input knows it after this."""
         raise NotImplementedError
+
+    def circuit_inputs(self, x: Any) -> Tensor | None:
+        """What a `QuantumLayer` of `self.circuit` must be given to run as this layer does on `x`."""
+        return self.as_input(x)
 
     def parameters_from(self, weight: Tensor) -> dict[str, Tensor]:
         """What makes `torch.func.functional_call` use `weight`, of shape (M,), in place of `self.weight`."""

@@ -12,14 +12,16 @@ from torch import Tensor, nn
 from ..circuits.checks import Wires, as_wires
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, GateOp
-from ..circuits.measurements import Measure, State, resolve, width
+from ..circuits.measurements import State, width
 from ..circuits.symbols import symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..noise.readout import confusions
 from ..noise.rules import Noise, add_noise, plain_rules
+from ..noise.scaled import Scaled, amplified_uses, scale_channels
 from .arguments import as_input, as_tensor, check_strengths, flatten, symbolic_channels
 from .base import Layer
+from .observables import Measured, Observables
 from .outputs import Outputs
 from .shots import SampledOutputs, Shots
 from .strengths import Strengths
@@ -43,7 +45,7 @@ class QuantumLayer(Layer):
     def __init__(
         self,
         circuit: Circuit,
-        measure: Measure = None,
+        measure: Measured = None,
         noise: Noise = None,
         shots: Shots = None,
         init: Any = None,
@@ -52,7 +54,8 @@ class QuantumLayer(Layer):
         if not isinstance(circuit, Circuit):
             raise TypeError(f"QuantumLayer takes a Circuit, got {circuit!r}")
         self._circuit = circuit.copy()
-        self._measurements = resolve(measure, circuit.n_qubits)
+        self.observables = Observables(measure, circuit.n_qubits)
+        self._measurements, self._combines = self.observables.plain, bool(self.observables)
         self._noisy = add_noise(self._circuit, self._noise)
         self._symbolic = symbolic_channels(self._noisy)
         self.n_qubits = circuit.n_qubits
@@ -61,6 +64,8 @@ class QuantumLayer(Layer):
             self.input_shape = (2 ** len(circuit.encoding.wires),) * 2
         self.weight = nn.Parameter(_initial_weights(circuit.n_weights, init))
         self.strengths = Strengths(op.channel for op in self._noisy.instructions if isinstance(op, ChannelOp))
+        if self.strengths.channels:
+            self._symbolic += amplified_uses(self.strengths.bind(self._noisy))
         measured = (
             wire for each in self._measurements if not isinstance(each, State) for wire in each.wires or ()
         )
@@ -78,7 +83,8 @@ class QuantumLayer(Layer):
 
     @property
     def measurements(self) -> tuple:
-        return self._measurements
+        """A trainable observable stands here as the `PauliSum` that it is now."""
+        return self.observables.current()
 
     def forward(self, x: Any = None, *, weight: Any = None) -> Tensor:
         return self._evaluate(None, x, weight)
@@ -88,6 +94,9 @@ class QuantumLayer(Layer):
 
     def with_noise(self, noise: Noise) -> QuantumLayer:
         return self._twin(self._circuit, noise, self._shots)
+
+    def with_noise_scale(self, factor: float) -> QuantumLayer:
+        return self._twin(scale_channels(self._circuit, factor), Scaled(self._noise, factor), self._shots)
 
     def with_shots(self, shots: Shots) -> QuantumLayer:
         return self._twin(self._circuit, self._noise, shots)
@@ -106,7 +115,7 @@ class QuantumLayer(Layer):
         """Probabilities and states sum to one, so each counts with its first entry: the chance of all zeros."""
         if isinstance(self._measurements[0], State):
             return outputs[..., 0, 0].real.mean()
-        return outputs[..., list(accumulate(map(width, self._measurements[:-1]), initial=0))].mean()
+        return outputs[..., list(accumulate(map(width, self.observables.given[:-1]), initial=0))].mean()
 
     def derivatives(self, wires: Wires | None = None) -> Derivatives:
         key = Derivatives, self._wires(wires)
@@ -143,6 +152,8 @@ class QuantumLayer(Layer):
         result = (self._plans.get(state_wires) or self._plan(state_wires))(batch)
         for hook in self._result_hooks.values():
             hook(self, x, weight, result)
+        if self._combines and state_wires is None:
+            result = self.observables.combine(result)
         if len(leading) != 1:
             result = result.reshape(*leading, *result.shape[1:])
         return result if own.dtype is batch.dtype or result.is_complex() else result.to(own.dtype)
@@ -163,8 +174,9 @@ class QuantumLayer(Layer):
         return self._circuit.wires if wires is None else as_wires(wires, self.n_qubits)
 
     def _twin(self, circuit: Circuit, noise: Noise, shots: Shots) -> QuantumLayer:
-        twin = QuantumLayer(circuit, self._measurements, noise, shots, init=0.0).train(self.training)
+        twin = QuantumLayer(circuit, self.observables.given, noise, shots, init=0.0).train(self.training)
         twin.weight, twin._result_hooks = self.weight, self._result_hooks
+        twin.observables = self.observables
         twin.strengths.share(self.strengths, self.weight)
         return twin
 

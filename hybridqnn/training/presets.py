@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..circuits import channels, templates
 from ..circuits.checks import as_choice, as_count
+from ..circuits.initialization import identity_blocks, small_angles
 from ..circuits.measurements import Measure, Projector
 from ..layers.quantum_layer import QuantumLayer
 from ..noise import rules
@@ -22,6 +23,7 @@ ChannelName = Literal[
 ]
 Placement = Literal["AfterLayer", "AfterGate", "Interleaved", "AtEnd"]
 Encoding = Literal["angle", "reupload", "amplitude"]
+Init = Literal["uniform", "small_angles", "identity_blocks"]
 Quantum = Literal["trained", "frozen", "removed"]
 
 
@@ -40,6 +42,7 @@ class LayerOptions:
         channel: The kind of noise.
         placement: The rule that says where the channel goes.
         trainable_noise: Whether the strength is trained too.
+        init: The first weights. With identity_blocks the second half of the layers undoes the first.
     """
 
     n_qubits: int = 4
@@ -52,11 +55,14 @@ class LayerOptions:
     channel: ChannelName = "Depolarizing"
     placement: Placement = "AfterLayer"
     trainable_noise: bool = False
+    init: Init = "uniform"
 
     def __post_init__(self) -> None:
         as_count(self.n_qubits, "n_qubits")
         for name, choices in {"ansatz": Ansatz, "channel": ChannelName, "placement": Placement}.items():
             as_choice(getattr(self, name), get_args(choices), name)
+        if as_choice(self.init, get_args(Init), "init") == "identity_blocks" and self.n_layers % 2:
+            raise ValueError(f"identity_blocks needs an even n_layers, got {self.n_layers}")
         if not 0 <= self.noise <= 1:
             raise ValueError(f"noise must be between 0 and 1, got {self.noise!r}")
 
@@ -70,10 +76,15 @@ class LayerOptions:
                 f"{self.ansatz} takes no {' or '.join(details)}: set null, or use hardware_efficient"
             )
         template = getattr(templates, self.ansatz)
-        circuit = template(self.n_qubits, self.n_layers, encoding=encoding, n_inputs=n_inputs, **details)
+        depth = self.n_layers // 2 if self.init == "identity_blocks" else self.n_layers
+        circuit = template(self.n_qubits, depth, encoding=encoding, n_inputs=n_inputs, **details)
+        init = small_angles(circuit) if self.init == "small_angles" else None
+        if self.init == "identity_blocks":
+            circuit, init = identity_blocks(circuit)
         channel = getattr(channels, self.channel)(self.noise, trainable=self.trainable_noise)
         noisy = self.noise > 0 or self.trainable_noise
-        return QuantumLayer(circuit, measure, getattr(rules, self.placement)(channel) if noisy else None)
+        noise = getattr(rules, self.placement)(channel) if noisy else None
+        return QuantumLayer(circuit, measure, noise, init=init)
 
 
 @dataclass(frozen=True)
