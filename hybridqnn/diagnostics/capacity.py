@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..circuits.checks import Wires
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from . import points
 from .classical_fisher import classical_fisher
 from .spectrum import (
@@ -28,7 +28,7 @@ _ENTRIES = 1 << 23
 
 
 def capacity_d1(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     weight: Any = None,
@@ -39,13 +39,13 @@ def capacity_d1(
     return rank(_qfim_spectra(layer, x, weight), rtol, atol).double().mean(-1)
 
 
-def epsilon_capacity(layer: QuantumLayer, x: Any = None, *, epsilon: float, weight: Any = None) -> Tensor:
+def epsilon_capacity(layer: Layer, x: Any = None, *, epsilon: float, weight: Any = None) -> Tensor:
     """The mean over the data of the number of QFIM eigenvalues above `epsilon`, for each row of `weight`."""
     return epsilon_rank(_qfim_spectra(layer, x, weight), epsilon).double().mean(-1)
 
 
 def capacity_d2(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     wires: Wires | None = None,
@@ -66,7 +66,7 @@ def capacity_d2(
 
 
 def effective_dimension(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     n_data: Any,
@@ -101,14 +101,12 @@ def effective_dimension(
     return dimension / spectra.shape[-1] if normalized else dimension
 
 
-def _qfim_spectra(layer: QuantumLayer, x: Any, weight: Any) -> Tensor:
+def _qfim_spectra(layer: Layer, x: Any, weight: Any) -> Tensor:
     """Shape (..., N, M) for weights with shape (..., M)."""
     return qfim_spectrum(layer, points.samples(layer, x), weight=points.weights(layer, weight)[..., None, :])
 
 
-def _fisher_spectra(
-    layer: QuantumLayer, x: Any, weight: Any, wires: Wires | None, probabilities: Any
-) -> Tensor:
+def _fisher_spectra(layer: Layer, x: Any, weight: Any, wires: Wires | None, probabilities: Any) -> Tensor:
     """The eigenvalues of the mean Fisher matrix at each of the weights, with shape (draws, M)."""
     x, weight = points.samples(layer, x), points.weights(layer, weight)
     count, n_inputs = weight.shape[-1], 1 if x is None else len(x)

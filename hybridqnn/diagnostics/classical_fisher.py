@@ -12,8 +12,9 @@ from torch import Tensor
 from ..circuits.checks import Wires, as_wires
 from ..circuits.measurements import Probabilities
 from ..engine import memory
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from ..noise.readout import confusions
+from ..noise.rules import plain_rules
 from . import points
 from .gradients import differentiable
 from .qfim import CUTOFF, qfim_cost
@@ -23,7 +24,7 @@ _PIECE = 1 << 21
 
 
 def classical_fisher(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     weight: Any = None,
@@ -56,17 +57,18 @@ def _information(p: Tensor, slopes: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _of_bit_strings(layer: QuantumLayer, x: Any, weight: Tensor, wires: Wires | None) -> Tensor:
+def _of_bit_strings(layer: Layer, x: Any, weight: Tensor, wires: Wires | None) -> Tensor:
     """Forward derivatives of the state: there are too many outcomes for a backward pass each."""
     if wires is None:
         first, *others = layer.measurements
         wires = first.wires if isinstance(first, Probabilities) and not others else None
-    wires = as_wires(range(layer.n_qubits) if wires is None else wires, layer.n_qubits)
+    wires = sorted(as_wires(range(layer.n_qubits) if wires is None else wires, layer.n_qubits))
     memory.require(qfim_cost(layer, wires=wires).bytes, "the classical Fisher matrix")
     derivatives, count = layer.derivatives(wires), weight.shape[-1]
     batch, leading = layer.batch(x, weight)
     batch = batch._replace(x=None if batch.x is None else batch.x.double(), dtype=torch.float64)
-    errors = {wires.index(wire): weight.new_tensor(m) for wire, m in confusions(layer.noise, wires).items()}
+    rules = plain_rules(layer.circuit, layer.noise)
+    errors = {wires.index(wire): weight.new_tensor(m) for wire, m in confusions(rules, wires).items()}
     result = weight.new_zeros(batch.rows, count, count)
     length = max(1, _PIECE // (count * derivatives.entries))
     for start in range(0, batch.rows, length):
@@ -86,14 +88,12 @@ def _of_bit_strings(layer: QuantumLayer, x: Any, weight: Tensor, wires: Wires | 
     return result.view(*leading, count, count)
 
 
-def _of_outputs(
-    layer: QuantumLayer, x: Any, weight: Any, probabilities: Callable[[Tensor], Tensor]
-) -> Tensor:
+def _of_outputs(layer: Layer, x: Any, weight: Any, probabilities: Callable[[Tensor], Tensor]) -> Tensor:
     """One backward pass for each outcome, each over the whole batch."""
     with differentiable():
         x, weight = points.own_weights(layer, x, weight)
         *leading, count = weight.shape
-        outputs = points.in_float64(layer)(x, weight=weight)
+        outputs = points.in_float64(points.exact(layer))(x, weight=weight)
         outputs = outputs.reshape(math.prod(leading), *outputs.shape[len(leading) :])
         dtype = layer.weight.dtype  # that of the classical layers which `probabilities` may hold
         p = probabilities(outputs.to(dtype.to_complex() if outputs.is_complex() else dtype)).double()

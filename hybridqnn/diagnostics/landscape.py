@@ -13,10 +13,9 @@ from torch import Tensor
 
 from ..circuits.checks import as_count
 from ..circuits.measurements import State
-from ..layers.arguments import as_input
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from . import points
-from .gradients import map_rows, mean_measurement
+from .gradients import map_rows
 
 FLAT_SLOPE = 0.01
 """The ground is flat where the cost changes by less than this for each radian."""
@@ -93,7 +92,7 @@ class Landscape:
 
 @torch.no_grad()
 def cost_landscape(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     loss: Callable[[Tensor], Tensor] | None = None,
@@ -103,7 +102,7 @@ def cost_landscape(
     n_points: int = 41,
     seed: int = 0,
 ) -> Landscape:
-    """The mean of `loss(layer(x))` on a square grid around the weights, in the layer's precision.
+    """The mean of `loss(layer(x))` on a square grid around the weights, in the layer's dtype and without shots.
 
     Args:
         loss: As for `gradient_variance`: it sees the outputs at one point, and the default is their mean.
@@ -113,13 +112,13 @@ def cost_landscape(
         span: The grid reaches this far to each side, in radians.
         n_points: The number of points on a side.
     """
+    x, layer = layer.as_input(x), points.exact(layer)
     plane = Plane.through(points.weights(layer, weight), along, span, n_points, seed)
-    x = as_input(x, layer.input_shape, layer.weight)
     leading = layer.batch(x)[1]
     width = len(plane.center) + layer.n_outputs ** (1 + isinstance(layer.measurements[0], State))
     grid = plane.weights.to(layer.weight).view(n_points**2, *(1,) * len(leading), -1)
     pieces = grid.split(max(1, _ENTRIES // (width * max(1, math.prod(leading)))))
-    costs = [map_rows(loss or mean_measurement(layer), layer(x, weight=piece)) for piece in pieces]
+    costs = [map_rows(loss or layer.mean_measurement, layer(x, weight=piece)) for piece in pieces]
     return Landscape.of(plane, torch.cat(costs))
 
 

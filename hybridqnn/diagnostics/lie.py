@@ -7,20 +7,19 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
-from torch import nn
 
 from ..circuits.checks import as_count, wire_count
 from ..circuits.circuit import Circuit
 from ..circuits.paulis import MATRICES, PauliSum
 from ..circuits.states import KETS
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from .lie_closure import closure, row_space
 from .lie_generators import circuit_generators
 from .pauli_terms import ROUNDING, Terms, check_size, distinct
 
 
 def lie_algebra_dimension(
-    generators_or_circuit: Iterable[PauliSum | str] | Circuit | QuantumLayer,
+    generators_or_circuit: Iterable[PauliSum | str] | Circuit | Layer,
     *,
     sector: Any = None,
     max_dimension: int = 20_000,
@@ -36,7 +35,7 @@ def lie_algebra_dimension(
     """
     limit, given = as_count(max_dimension, "max_dimension"), generators_or_circuit
     state = None if sector is None or isinstance(sector, bool) else _as_state(sector)
-    if isinstance(given, Circuit | nn.Module):
+    if isinstance(given, Circuit | Layer):
         circuit: Circuit = given if isinstance(given, Circuit) else given.noisy_circuit
         generators, encodes = circuit_generators(circuit)
         if (sector is True and circuit.encoding) or (encodes and (sector is True or state is not None)):

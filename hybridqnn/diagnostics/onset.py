@@ -13,6 +13,7 @@ from ..circuits.checks import as_count
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import LayerEnd, move
 from ..circuits.symbols import Scalar, Symbol, symbols_in
+from ..layers.base import Layer
 from ..layers.quantum_layer import QuantumLayer
 from . import points
 from .spectrum import qfim_spectrum, rank
@@ -34,7 +35,7 @@ class Onset:
 
 
 def overparametrization_onset(
-    ansatz: Callable[[int], Circuit | QuantumLayer] | Circuit | QuantumLayer,
+    ansatz: Callable[[int], Circuit | Layer] | Circuit | Layer,
     x: Any = None,
     *,
     max_depth: int = 64,
@@ -52,7 +53,7 @@ def overparametrization_onset(
         n_samples: The number of weight draws at each depth. Almost every draw has the largest rank.
     """
     max_depth, patience = as_count(max_depth, "max_depth"), as_count(patience, "patience")
-    is_given = isinstance(ansatz, Circuit | torch.nn.Module)
+    is_given = isinstance(ansatz, Circuit | Layer)
     build = partial(repeated, _as_layer(ansatz).noiseless().circuit) if is_given else ansatz
     counts, ranks = list[int](), list[int]()
     for depth in range(1, max_depth + 1):
@@ -65,7 +66,7 @@ def overparametrization_onset(
     return Onset(None, None, None, list(range(1, max_depth + 1)), counts, ranks)
 
 
-def generic_rank(layer: Circuit | QuantumLayer, x: Any = None, *, n_samples: int = 3, seed: int = 0) -> int:
+def generic_rank(layer: Circuit | Layer, x: Any = None, *, n_samples: int = 3, seed: int = 0) -> int:
     """The QFIM's largest rank over the inputs and over random weights."""
     layer = _as_layer(layer)
     x = x.to(layer.weight.device) if isinstance(x, torch.Tensor) else x
@@ -96,7 +97,7 @@ def repeated(circuit: Circuit, times: int) -> Circuit:
     return deeper
 
 
-def _as_layer(given: Any) -> QuantumLayer:
-    if not isinstance(given, Circuit | torch.nn.Module):
+def _as_layer(given: Any) -> Layer:
+    if not isinstance(given, Circuit | Layer):
         raise TypeError(f"expected a circuit or a layer, got {given!r}")
-    return QuantumLayer(given, init=0.0) if isinstance(given, Circuit) else given  # type: ignore[return-value]
+    return QuantumLayer(given, init=0.0) if isinstance(given, Circuit) else given

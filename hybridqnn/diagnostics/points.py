@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from ..circuits.checks import as_count
-from ..layers.arguments import as_input, as_tensor
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.arguments import as_tensor
+from ..layers.base import Layer
 
 
-def samples(layer: QuantumLayer, x: Any) -> Tensor | None:
+def samples(layer: Layer, x: Any) -> Tensor | None:
     """A data set with all its leading axes as one: shape (N, *input_shape), or None if there are no inputs."""
-    x = as_input(x, layer.input_shape, layer.weight)
+    x = layer.as_input(x)
     if x is None:
         return None
     if not x.numel():
@@ -24,7 +24,7 @@ def samples(layer: QuantumLayer, x: Any) -> Tensor | None:
     return x.detach().reshape(-1, *(layer.input_shape or ()))
 
 
-def weights(layer: QuantumLayer, weight: Any) -> Tensor:
+def weights(layer: Layer, weight: Any) -> Tensor:
     """`weight`, or else the layer's own, in float64 and outside any graph, with shape (..., M)."""
     own = layer.weight
     if not own.numel():
@@ -32,20 +32,25 @@ def weights(layer: QuantumLayer, weight: Any) -> Tensor:
     return as_tensor(own if weight is None else weight, own.shape[-1:], own, "weight").detach().double()
 
 
-def draws(layer: QuantumLayer, n_samples: int, seed: int) -> Tensor:
+def draws(layer: Layer, n_samples: int, seed: int) -> Tensor:
     """Weights uniform on [0, 2π), with shape (n_samples, M). The global random state is left alone."""
     shape = as_count(n_samples, "n_samples"), len(weights(layer, None))
     uniform = torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
     return (2 * math.pi * uniform).to(layer.weight.device)
 
 
-def own_weights(layer: QuantumLayer, x: Any, weight: Any) -> tuple[Tensor | None, Tensor]:
+def own_weights(layer: Layer, x: Any, weight: Any) -> tuple[Tensor | None, Tensor]:
     """The input, and a copy of the weights for each row of the call, to receive that row's gradient."""
-    x, weight = as_input(x, layer.input_shape, layer.weight), weights(layer, weight)
+    x, weight = layer.as_input(x), weights(layer, weight)
     _, leading = layer.batch(x, weight)
     return None if x is None else x.detach().clone(), weight.expand(*leading, -1).clone().requires_grad_()
 
 
-def in_float64(layer: QuantumLayer) -> QuantumLayer:
+def exact(layer: Layer) -> Layer:
+    """The layer without shots."""
+    return layer.with_shots(None) if layer.shots else layer
+
+
+def in_float64(layer: Layer) -> Layer:
     """The layer itself if it is in float64, and else a copy that is."""
     return layer if layer.weight.dtype is torch.float64 else copy.deepcopy(layer).double()

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from ..circuits.checks import as_count
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from . import points
 from .onset import generic_rank, repeated
-from .onset import overparametrization_onset as overparametrization_onset
 from .spectrum import qfim_spectrum, rank
 
 REGIMES = (
@@ -59,9 +58,7 @@ class Saturation(NamedTuple):
     deeper_rank: int
 
 
-def regime(
-    layer: QuantumLayer, x: Any = None, *, weight: Any = None, saturated_rank: int | None = None
-) -> Regime:
+def regime(layer: Layer, x: Any = None, *, weight: Any = None, saturated_rank: int | None = None) -> Regime:
     """The regime at the layer's weights, or at `weight`, from its QFIM spectra with and without noise.
 
     `saturated_rank` is the noiseless rank at unlimited depth, as from `overparametrization_onset`. Without it,
@@ -80,7 +77,7 @@ def regime(
     return regime_of_spectra(noisy, qfim_spectrum(noiseless, x, weight=weight), ranks)
 
 
-def saturation(noiseless: QuantumLayer, x: Any = None) -> Saturation:
+def saturation(noiseless: Layer, x: Any = None) -> Saturation:
     """Try the circuit twice as deep, and if that adds no rank, four times."""
     own = deeper = generic_rank(noiseless, x)
     for times in (2, 4):
@@ -99,6 +96,8 @@ def regime_of_spectra(noisy: Any, noiseless: Any, saturation: Saturation | int |
         raise ValueError(
             f"the spectra must have one shape, (..., M), got {tuple(noisy.shape)} and {tuple(noiseless.shape)}"
         )
+    if not all((each.diff() <= 0).all() for each in (noisy, noiseless)):
+        raise ValueError("the spectra must be numbers in descending order, as qfim_spectrum gives them")
     noisy, noiseless = (each.reshape(-1, each.shape[-1]) for each in (noisy, noiseless))
     ranks, old = rank(noisy), rank(noiseless)
     moving, opened = old > 0, (ranks > old) & (old > 0)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from .gradients import gradient_variance
 
 
@@ -58,7 +58,7 @@ def fit_decay(values: ArrayLike, means: ArrayLike, standard_errors: ArrayLike) -
 
 
 def gradient_variance_scaling(
-    build: Callable[[Any], QuantumLayer],
+    build: Callable[[Any], Layer],
     values: Iterable[float],
     x: Any = None,
     *,

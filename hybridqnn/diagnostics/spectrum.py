@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..circuits.checks import Wires
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from . import points
 from .gradients import differentiable
 from .qfim import CUTOFF, qfim
@@ -25,13 +25,13 @@ class Eigendirections(NamedTuple):
     purity_change: Tensor  # (..., M): d Tr ρ² / dt at the weights θ + t · directions[k]
 
 
-def qfim_spectrum(layer: QuantumLayer, x: Any = None, **options: Any) -> Tensor:
+def qfim_spectrum(layer: Layer, x: Any = None, **options: Any) -> Tensor:
     """The eigenvalues of `qfim(layer, x, **options)` in descending order, none below 0, with shape (..., M)."""
     return eigenvalues(qfim(layer, x, **options))
 
 
 def qfim_eigendirections(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     weight: Any = None,
@@ -77,7 +77,7 @@ def _threshold(value: float, name: str) -> float:
     return value
 
 
-def _purity_gradient(layer: QuantumLayer, x: Any, weight: Any, wires: Wires | None) -> Tensor:
+def _purity_gradient(layer: Layer, x: Any, weight: Any, wires: Wires | None) -> Tensor:
     with differentiable():
         x, weight = points.own_weights(layer, x, weight)
         if layer.derivatives(wires).is_pure:  # and perhaps too large for a density matrix
