@@ -204,8 +204,8 @@ class _Reader:
                 circuit.evolve(*evolution)
         elif is_constant and op.has_matrix and not self._is_better_in_parts(op):
             circuit.unitary(as_array(op.matrix()), wires)
-        elif op.has_decomposition:
-            for part in op.decomposition() if is_constant else _parts(op):
+        elif (parts := _parts(op, is_constant)) is not None:
+            for part in parts:
                 self.add(part)
         else:
             raise ValueError(f"PennyLane has no decomposition of {name}, so it cannot be imported")
@@ -240,15 +240,16 @@ class _Reader:
             raise ValueError(f"{op.name} must be on all wires in order, got {list(op.wires)}")
 
 
-def _parts(op: Any) -> list[Any]:
-    """PennyLane's decomposition, applied first under a control or an adjoint: for those it would need numbers."""
+def _parts(op: Any, is_constant: bool = False) -> list[Any] | None:
+    """PennyLane's decomposition. Under a control or an adjoint it would need numbers, so the base goes first."""
     import pennylane as qml
 
-    if type(op) in (qml.ops.Controlled, qml.ops.ControlledOp) and op.base.has_decomposition:
-        return [qml.ctrl(part, op.control_wires, op.control_values) for part in _parts(op.base)]
-    if isinstance(op, qml.ops.Adjoint) and op.base.has_decomposition:
-        return [qml.adjoint(part) for part in reversed(_parts(op.base))]
-    return op.decomposition()
+    if not is_constant:
+        if type(op) in (qml.ops.Controlled, qml.ops.ControlledOp) and (parts := _parts(op.base)):
+            return [qml.ctrl(part, op.control_wires, op.control_values) for part in parts]
+        if isinstance(op, qml.ops.Adjoint) and (parts := _parts(op.base)):
+            return [qml.adjoint(part) for part in reversed(parts)]
+    return op.decomposition() if op.has_decomposition else None
 
 
 def _scalars(op: Any) -> list[Scalar]:
