@@ -44,7 +44,7 @@ def classical_fisher(
             distribution for each row, such as a linear head with a softmax.
     """
     if probabilities is None:
-        return _of_bit_strings(layer, x, points.weights(layer, weight), wires)
+        return _of_bit_strings(layer, layer.as_input(x), points.weights(layer, weight), wires)
     if wires is not None:
         raise ValueError("wires and probabilities both say what the outcomes are; give one of them")
     return _of_outputs(layer, x, weight, probabilities)
@@ -59,6 +59,7 @@ def _information(p: Tensor, slopes: Tensor) -> Tensor:
 @torch.no_grad()
 def _of_bit_strings(layer: Layer, x: Any, weight: Tensor, wires: Wires | None) -> Tensor:
     """Forward derivatives of the state: there are too many outcomes for a backward pass each."""
+    x = layer.as_input(x)
     if wires is None:
         first, *others = layer.measurements
         wires = first.wires if isinstance(first, Probabilities) and not others else None

@@ -6,15 +6,13 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..circuits.checks import as_count
-from ..circuits.measurements import State, width
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 
 DEFAULT_COST = "the mean of the layer's measurements"
 
@@ -34,7 +32,7 @@ class GradientVariance:
     n_samples: int
 
     @classmethod
-    def of(cls, gradients: Tensor, layer: QuantumLayer) -> GradientVariance:
+    def of(cls, gradients: Tensor, layer: Layer) -> GradientVariance:
         """Summarise gradients of shape (N, M) with respect to `layer.weight`."""
         gradients, n = gradients.detach().cpu().double(), len(gradients)
         squares = (gradients - gradients.mean(0)) ** 2 * (n / (n - 1))
@@ -45,7 +43,7 @@ class GradientVariance:
 
 
 def gradient_variance(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     loss: Callable[[Tensor], Tensor] | None = None,
@@ -55,27 +53,27 @@ def gradient_variance(
     """Var_θ[∂C/∂θ_m] for θ uniform on [0, 2π): the quantity that vanishes on a barren plateau.
 
     C is the mean of `loss(layer(x))`. `loss` sees the outputs of one draw, and may hold classical layers and
-    targets; the default is `mean_measurement`. All draws go through the layer in one call.
+    targets; the default is `layer.mean_measurement`. All draws go through the layer in one call.
     """
-    with differentiable():
-        x = _fresh(x)
+    with differentiable(), _own_randomness(layer, seed + 1):  # not the stream that draws the weights
+        x = layer.as_input(_fresh(x))
         weights = random_weights(layer, n_samples, seed)
         n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
         outputs = layer(x, weight=weights.view(n_samples, *(1,) * n_batch_axes, -1))
-        costs = map_rows(loss or mean_measurement(layer), outputs)
+        costs = map_rows(loss or layer.mean_measurement, outputs)
         return GradientVariance.of(row_gradients(costs, weights), layer)
 
 
 def sample_gradient_variance(
-    layer: QuantumLayer, x: Any, targets: Any = None, *, loss: Callable[..., Tensor] | None = None
+    layer: Layer, x: Any, targets: Any = None, *, loss: Callable[..., Tensor] | None = None
 ) -> GradientVariance:
     """Var_i[∂C_i/∂θ_m] over the samples on the first axis of `x`, at the current weights.
 
     This is the noise of stochastic gradient descent, and says nothing of plateaus. C_i is the mean of
     `loss(outputs)`, or of `loss(outputs, targets)`, on the batch that holds sample i alone.
     """
-    with differentiable():
-        x, targets = _fresh(x), _fresh(targets)
+    with differentiable(), _own_randomness(layer, 0):
+        x, targets = None if x is None else layer.as_input(_fresh(x)), _fresh(targets)
         n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
         if n_batch_axes < 1 or len(x) < 2:
             given = None if x is None else tuple(x.shape)
@@ -87,29 +85,18 @@ def sample_gradient_variance(
         weights = repeated_weights(layer, len(x))
         outputs = layer(x, weight=weights.view(len(x), *(1,) * (n_batch_axes - 1), -1))
         batches = [each[:, None] for each in (outputs, targets) if each is not None]
-        costs = map_rows(loss or mean_measurement(layer), *batches)
+        costs = map_rows(loss or layer.mean_measurement, *batches)
         return GradientVariance.of(row_gradients(costs, weights), layer)
 
 
-def mean_measurement(layer: QuantumLayer) -> Callable[[Tensor], Tensor]:
-    """The default cost: the mean over the layer's measurements, and over the batch.
-
-    Probabilities and states sum to one, so each counts with its first entry, the probability of all zeros.
-    """
-    if isinstance(layer.measurements[0], State):
-        return lambda states: states[..., 0, 0].real.mean()
-    columns = list(accumulate(map(width, layer.measurements[:-1]), initial=0))
-    return lambda outputs: outputs[..., columns].mean()
-
-
-def random_weights(layer: QuantumLayer, n_samples: int, seed: int) -> Tensor:
+def random_weights(layer: Layer, n_samples: int, seed: int) -> Tensor:
     """Draws of shape (n_samples, M) that require gradients. The global random state is left alone."""
     shape = as_count(n_samples, "n_samples", least=2), _count_weights(layer)
     draws = torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
     return (2 * math.pi * draws).to(layer.weight).requires_grad_()
 
 
-def repeated_weights(layer: QuantumLayer, n_samples: int) -> Tensor:
+def repeated_weights(layer: Layer, n_samples: int) -> Tensor:
     """Copies of the current weights, of shape (n_samples, M), each to receive one sample's gradient."""
     return layer.weight.detach().expand(n_samples, _count_weights(layer)).clone().requires_grad_()
 
@@ -143,6 +130,19 @@ def differentiable() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _own_randomness(layer: Layer, seed: int) -> Iterator[None]:
+    """Shots and dropout come from a seeded stream of their own, so that a training's goes on untouched."""
+    devices = [device] if (device := layer.weight.device).type == "cuda" else []
+    with torch.random.fork_rng(devices):
+        for generator in (
+            torch.default_generator,
+            *(torch.cuda.default_generators[d.index] for d in devices),
+        ):
+            generator.manual_seed(seed)
+        yield
+
+
 def _fresh(value: Any) -> Any:
     """A copy outside any graph, which autograd can use even if the original was made in inference mode."""
     if value is None:
@@ -150,7 +150,7 @@ def _fresh(value: Any) -> Any:
     return value.detach().clone() if isinstance(value, Tensor) else torch.tensor(value)
 
 
-def _count_weights(layer: QuantumLayer) -> int:
+def _count_weights(layer: Layer) -> int:
     if not layer.weight.numel():
         raise ValueError("a gradient variance needs a circuit with at least 1 weight, and this one has none")
     return layer.weight.numel()

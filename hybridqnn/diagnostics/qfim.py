@@ -12,7 +12,7 @@ from ..circuits.checks import Wires, as_choice
 from ..engine import memory, real_form
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 
 CUTOFF = 1e-14
 """Pairs of the state's eigenvalues whose sum is no more than this count as zero, and are left out."""
@@ -28,7 +28,7 @@ class Cost(NamedTuple):
 
 @torch.no_grad()
 def qfim(
-    layer: QuantumLayer,
+    layer: Layer,
     x: Any = None,
     *,
     weight: Any = None,
@@ -47,10 +47,10 @@ def qfim(
         wires: Take the reduced state on these wires.
         wrt: "weight" for the M weights, or "input" for the M input columns, as in sensing.
     """
-    count = _count(layer, wrt)
     if not 0 <= cutoff < 1:
         raise ValueError(f"cutoff must be at least 0 and below 1, got {cutoff}")
     batch, leading = layer.batch(x, weight)
+    count = _count(layer, wrt)
     x = None if batch.x is None else batch.x.detach().double()
     batch = Batch(x, batch.weight.detach().double(), batch.states, batch.rows, torch.float64)
     derivatives = layer.derivatives(wires).in_blocks
@@ -64,9 +64,7 @@ def qfim(
     return ((result + result.mT) / 2).reshape(*leading, count, count)
 
 
-def qfim_cost(
-    layer: QuantumLayer, n_inputs: int = 1, *, wires: Wires | None = None, wrt: str = "weight"
-) -> Cost:
+def qfim_cost(layer: Layer, n_inputs: int = 1, *, wires: Wires | None = None, wrt: str = "weight") -> Cost:
     """An estimate of what `qfim` costs for this many inputs, from the plan alone."""
     count, derivatives = _count(layer, wrt), layer.derivatives(wires).in_blocks
     entries, programs = derivatives.entries, derivatives.plan.programs
@@ -81,7 +79,7 @@ def qfim_cost(
     return Cost(float(min(operations, 10**300)), 8 * held)
 
 
-def _count(layer: QuantumLayer, wrt: str) -> int:
+def _count(layer: Layer, wrt: str) -> int:
     if as_choice(wrt, ("weight", "input"), "wrt") == "weight":
         return len(layer.weight)
     if layer.input_shape is None or len(layer.input_shape) > 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import attrgetter
 from typing import Any, Self
 
 import torch
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader
 from torchmetrics import R2Score
 
 from ..circuits.checks import as_count
+from ..layers.base import Layer
 from .checkpoints import Checkpoint, add_record, read_record, restore_random_state
 
 Pair = tuple[Tensor, Tensor]
@@ -73,8 +75,10 @@ class Task(LightningModule):
         self.log(f"{stage}/{name}", value, batch_size=batch_size, **options)  # type: ignore[arg-type]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        matrices = [parameter for parameter in self.parameters() if parameter.ndim > 1]
-        others = [parameter for parameter in self.parameters() if parameter.ndim <= 1]
+        layers = [each for each in self.modules() if isinstance(each, Layer)]
+        angles = {attrgetter(name)(layer) for layer in layers for name in layer.parameters_from(layer.weight)}
+        matrices = [each for each in self.parameters() if each.ndim > 1 and each not in angles]
+        others = [each for each in self.parameters() if each.ndim <= 1 or each in angles]
         groups = [
             {"params": matrices, "weight_decay": self.weight_decay},
             {"params": others, "weight_decay": 0},
@@ -90,6 +94,18 @@ class Task(LightningModule):
             self.double()  # before the weights are copied in, which would round them
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._random_state = record["random_state"]
+            # The optimizer's stored state would silently undo a setting that was changed for the resumed run.
+            groups = [
+                group for state in checkpoint.get("optimizer_states", ()) for group in state["param_groups"]
+            ]
+            for name, value, chosen in [
+                ("lr", self.lr, groups),
+                ("weight_decay", self.weight_decay, groups[:1]),
+            ]:
+                for group in (
+                    chosen if checkpoint.get("hyper_parameters", {}).get(name, value) != value else ()
+                ):
+                    group[name] = value
 
     def on_fit_start(self) -> None:
         # Shuffling, dropout and shots go on as if the training had never stopped.

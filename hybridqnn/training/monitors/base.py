@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from ...circuits.checks import as_choice, as_count
-from ...layers.quantum_layer import QuantumLayer
+from ...layers.base import Layer
 from ...plots.chart import LogChart
 from ..files import write_atomically
 from ..tasks import Task
@@ -52,7 +53,7 @@ class Monitor(Overview):
     headlines: tuple[str, ...]
 
     def __init__(self, layers: Any, probe: Any, every_n_epochs: int, loss: Loss | None = None) -> None:
-        self.layers = [layers] if isinstance(layers, str | QuantumLayer) else layers
+        self.layers = [layers] if isinstance(layers, str | Layer) else layers
         counted = isinstance(probe, Number | str | None)
         self.probe_size = as_count(probe, "probe, unless it is a batch,") if counted else None
         self._given = None if counted else probe
@@ -62,12 +63,12 @@ class Monitor(Overview):
         self._reset()
 
     def _reset(self) -> None:
-        self._layers: dict[str, QuantumLayer] = {}
+        self._layers: dict[str, Layer] = {}
         self._probe: Probe | None = None
         self._charts: dict[tuple[str, ...], LogChart] = {}
         self._said: set[tuple[str, ...]] = set()
 
-    def measure(self, name: str, layer: QuantumLayer, probe: Probe, report: Report) -> None:
+    def measure(self, name: str, layer: Layer, probe: Probe, report: Report) -> None:
         """Fill `report`. Should this raise, what it already holds is still logged."""
         raise NotImplementedError
 
@@ -105,7 +106,6 @@ class Monitor(Overview):
         super().on_train_epoch_end(trainer, pl_module)
         if self._probe is None or (trainer.current_epoch + 1) % self.every_n_epochs:
             return
-        self._epoch = trainer.current_epoch
         for name, layer in self._layers.items():
             report = self.latest[name] = Report()
             try:
@@ -129,8 +129,8 @@ class Monitor(Overview):
         def draw() -> np.ndarray:
             key = name, xlabel, *curves
             if key not in self._charts:
-                self._charts[key] = LogChart(positions, list(curves), xlabel, ylabel)
-            return self._charts[key].draw(f"{name}, epoch {self._epoch}", *curves.values())
+                self._charts[key] = LogChart(name, positions, list(curves), xlabel, ylabel)
+            return self._charts[key].draw(*curves.values())
 
         return draw
 
@@ -138,9 +138,12 @@ class Monitor(Overview):
         return f"{self.group}/{key}" if len(self._layers) == 1 else f"{self.group}/{name}/{key}"
 
     def _publish(self, trainer: Trainer, name: str, report: Report) -> None:
-        for key, value in report.scalars.items():
-            trainer.lightning_module.log(self._tag(name, key), float(value), rank_zero_only=True)
         board = Board(trainer)
+        # The module's own log() would take as long as the QFIM.
+        scalars = {self._tag(name, key): value for key, value in report.scalars.items()}
+        trainer.callback_metrics.update({tag: torch.tensor(value) for tag, value in scalars.items()})
+        for logger in trainer.loggers:
+            logger.log_metrics(scalars, board.step)
         for key, values in report.histograms.items():
             board.log10_histogram(self._tag(name, key), values)
         for key, draw in report.pictures.items() if board.writers else ():
@@ -154,8 +157,9 @@ class Monitor(Overview):
         # Not trainer.log_dir, which waits for the other processes.
         folder = next((logger.log_dir for logger in trainer.loggers if logger.log_dir), None)
         if folder and report.arrays:
-            np.savez(content := io.BytesIO(), epoch=self._epoch, step=board.step, **report.arrays)
-            path = Path(folder, self.group, name, f"epoch_{self._epoch:04d}.npz")
+            epoch = trainer.current_epoch
+            np.savez(content := io.BytesIO(), epoch=epoch, step=board.step, **report.arrays)
+            path = Path(folder, self.group, name, f"epoch_{epoch:04d}.npz")
             write_atomically(path, content.getvalue())
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...circuits.checks import as_count
 from ...diagnostics import gradients
 from ...diagnostics.gradients import GradientVariance
-from ...layers.quantum_layer import QuantumLayer
+from ...layers.base import Layer
 from .base import Monitor, Report, log10
 from .probe import Loss, Probe, thin
 
@@ -52,7 +52,7 @@ class GradientVarianceMonitor(Monitor):
         super().__init__(layers, probe, every_n_epochs, loss)
         self.n_samples = as_count(n_samples, "n_samples", least=2)
 
-    def measure(self, name: str, layer: QuantumLayer, probe: Probe, report: Report) -> None:
+    def measure(self, name: str, layer: Layer, probe: Probe, report: Report) -> None:
         if probe.loss is None:
             variances = self._of_measurements(name, layer, probe, report)
         else:
@@ -75,7 +75,7 @@ class GradientVarianceMonitor(Monitor):
                 name, depths, curves, "circuit layer", "gradient variance"
             )
 
-    def _of_measurements(self, name: str, layer: QuantumLayer, probe: Probe, report: Report) -> Variances:
+    def _of_measurements(self, name: str, layer: Layer, probe: Probe, report: Report) -> Variances:
         x = thin(probe.inputs(name, self.probe_size), self.probe_size)
         source = (
             "no input" if x is None else "the probe" if probe.run or probe.given else "the last step's inputs"
@@ -89,7 +89,7 @@ class GradientVarianceMonitor(Monitor):
         if x is not None and len(x) > 1:
             yield "over_samples", gradients.sample_gradient_variance(layer, x)
 
-    def _of_loss(self, name: str, layer: QuantumLayer, probe: Probe, loss: Loss, report: Report) -> Variances:
+    def _of_loss(self, name: str, layer: Layer, probe: Probe, loss: Loss, report: Report) -> Variances:
         count = len(probe)
         if self.probe_size is not None and (rows := probe.inputs(name, 1)) is not None:
             # A loss needs all of a sample's patches, and a variance needs two samples.

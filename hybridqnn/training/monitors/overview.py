@@ -9,15 +9,15 @@ from weakref import WeakSet
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
 
-from ...layers.quantum_layer import QuantumLayer
+from ...layers.base import Layer
 from ..tasks import Task
 from .board import Board, tensorboard_loggers
 
 _described: WeakSet[Any] = WeakSet()
 
 
-def quantum_layers(module: nn.Module) -> dict[str, QuantumLayer]:
-    return {name: each for name, each in module.named_modules() if isinstance(each, QuantumLayer)}
+def quantum_layers(module: nn.Module) -> dict[str, Layer]:
+    return {name: each for name, each in module.named_modules() if isinstance(each, Layer)}
 
 
 class Overview(Callback):

@@ -15,7 +15,7 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
-from ...layers.quantum_layer import QuantumLayer
+from ...layers.base import Layer
 
 Loss = Callable[[Any, Any], Tensor]
 """A function of (module, batch)."""
@@ -35,7 +35,7 @@ class Probe:
     """
 
     def __init__(
-        self, trainer: Trainer, layers: dict[str, QuantumLayer], loss: Loss | None, batch: Any, given: Any
+        self, trainer: Trainer, layers: dict[str, Layer], loss: Loss | None, batch: Any, given: Any
     ) -> None:
         self.trainer, self.module, self.layers = trainer, trainer.lightning_module, layers
         self.given = given is not None
@@ -103,7 +103,9 @@ class Probe:
     ) -> Tensor:
         """`run(module, batch)` with other `weights` by layer, on copies of the buffers and with logging off."""
         state = {f"module.{name}": buffer.clone() for name, buffer in self.module.named_buffers()}
-        state |= {f"module.{name}.weight": weight for name, weight in weights.items()}
+        for name, weight in weights.items():
+            parameters = self.layers[name].parameters_from(weight)
+            state |= {f"module.{name}.{key}": value for key, value in parameters.items()}
         with (
             isolate_rng(),
             _evaluating(self.module, not training),
@@ -120,7 +122,7 @@ class Probe:
     def _recording(self) -> Iterator[Calls]:
         calls: Calls = {name: [] for name in self.layers}
 
-        def record(name: str, layer: QuantumLayer, x: Tensor | None) -> None:
+        def record(name: str, layer: Layer, x: Tensor | None) -> None:
             if _replaying.get() in (None, self):  # another monitor's replay is no part of the training step
                 calls[name].append(_copy(x))
 

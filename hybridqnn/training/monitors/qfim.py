@@ -10,7 +10,7 @@ from torch import Tensor
 from ...diagnostics.qfim import qfim_cost
 from ...diagnostics.spectrum import epsilon_rank, qfim_spectrum, rank
 from ...diagnostics.states import purity
-from ...layers.quantum_layer import QuantumLayer
+from ...layers.base import Layer
 from .base import Monitor, Report, log10
 from .probe import Probe, thin
 
@@ -51,10 +51,10 @@ class QFIMMonitor(Monitor):
 
     def _reset(self) -> None:
         super()._reset()
-        self._noiseless: dict[str, QuantumLayer] = {}
+        self._noiseless: dict[str, Layer] = {}
 
     @torch.no_grad()
-    def measure(self, name: str, layer: QuantumLayer, probe: Probe, report: Report) -> None:
+    def measure(self, name: str, layer: Layer, probe: Probe, report: Report) -> None:
         x = thin(probe.inputs(name, self.probe_size), self.probe_size)
         if name not in self._noiseless:
             self._noiseless[name] = layer.noiseless()
@@ -87,7 +87,7 @@ class QFIMMonitor(Monitor):
             report.arrays["inputs"] = x.cpu()
         self._measure_purity(layer, x, report)
 
-    def _spectra(self, layer: QuantumLayer, x: Tensor | None, kind: str, report: Report) -> Tensor | None:
+    def _spectra(self, layer: Layer, x: Tensor | None, kind: str, report: Report) -> Tensor | None:
         """Eigenvalues of shape (inputs, M), on as many of the inputs as the limits allow."""
         wanted = 1 if x is None else len(x)
         for count in range(wanted, 0, -1):
@@ -104,7 +104,7 @@ class QFIMMonitor(Monitor):
         )
         return None
 
-    def _measure_purity(self, layer: QuantumLayer, x: Tensor | None, report: Report) -> None:
+    def _measure_purity(self, layer: Layer, x: Tensor | None, report: Report) -> None:
         needed = 4 * 16 * 4**layer.n_qubits  # a few complex matrices
         count = int(self.max_bytes // needed)
         if count:
