@@ -44,7 +44,7 @@ def classical_fisher(
             distribution for each row, such as a linear head with a softmax.
     """
     if probabilities is None:
-        return _of_bit_strings(layer, layer.as_input(x), points.weights(layer, weight), wires)
+        return _of_bit_strings(layer, x, points.weights(layer, weight), wires)
     if wires is not None:
         raise ValueError("wires and probabilities both say what the outcomes are; give one of them")
     return _of_outputs(layer, x, weight, probabilities)

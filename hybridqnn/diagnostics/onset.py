@@ -53,11 +53,13 @@ def overparametrization_onset(
         n_samples: The number of weight draws at each depth. Almost every draw has the largest rank.
     """
     max_depth, patience = as_count(max_depth, "max_depth"), as_count(patience, "patience")
-    is_given = isinstance(ansatz, Circuit | Layer)
-    build = partial(repeated, _as_layer(ansatz).noiseless().circuit) if is_given else ansatz
+    if isinstance(ansatz, Circuit | Layer):
+        given = _as_layer(ansatz)
+        x = given.circuit_inputs(points.samples(given, x))
+        ansatz = partial(repeated, given.noiseless().circuit)
     counts, ranks = list[int](), list[int]()
     for depth in range(1, max_depth + 1):
-        layer = _as_layer(build(depth))  # type: ignore[operator]
+        layer = _as_layer(ansatz(depth))
         counts.append(len(layer.weight))
         ranks.append(generic_rank(layer, x, n_samples=n_samples, seed=seed))
         first = ranks.index(max(ranks))

@@ -80,9 +80,10 @@ def regime(layer: Layer, x: Any = None, *, weight: Any = None, saturated_rank: i
 def saturation(noiseless: Layer, x: Any = None) -> Saturation:
     """Try the circuit twice as deep, and if that adds no rank, four times."""
     own = deeper = generic_rank(noiseless, x)
+    inputs, circuit = noiseless.circuit_inputs(points.samples(noiseless, x)), noiseless.circuit
     for times in (2, 4):
         if deeper == own:
-            deeper = max(own, generic_rank(repeated(noiseless.circuit, times), x, n_samples=1))
+            deeper = max(own, generic_rank(repeated(circuit, times), inputs, n_samples=1))
     return Saturation(own, deeper)
 
 

@@ -9,6 +9,7 @@ from models import ising, seeded
 from torch.testing import assert_close
 
 import hybridqnn as hq
+from hybridqnn.plots.diagnostics import plot_decay, plot_landscape
 
 
 def rotations(n, noise=None, **options):
@@ -127,3 +128,14 @@ def test_a_fit_says_what_the_points_cannot_give():
         hq.gradient_variance_scaling(lambda n: ising(n, 1), [2, 2])
     with pytest.raises(TypeError, match="build must return a layer"):
         hq.gradient_variance_scaling(hq.Circuit, [1, 2])
+
+
+def test_figures_show_the_numbers(tmp_path):
+    landscape = hq.cost_landscape(rotations(3), along=(2, 0), n_points=5)
+    figure = plot_landscape(landscape, r"$\a user's name$")
+    axes = figure.axes[0]
+    assert "weight 2" in axes.get_xlabel()
+    np.testing.assert_array_equal(axes.collections[0].get_array()[0], landscape.costs[:, 0])
+    figure.savefig(tmp_path / "landscape.png")
+    axes = plot_decay(hq.fit_decay([0, 1], [1, math.exp(-2)], [0.1, 0.01]), "qubits").axes[0]
+    assert axes.get_yscale() == "log" and "rate 2 ±" in axes.get_legend().get_texts()[0].get_text()
