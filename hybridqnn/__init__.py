@@ -21,13 +21,18 @@ from .circuits.states import pure_state
 from .circuits.trainable_observable import TrainableObservable
 from .diagnostics.capacity import capacity_d1, capacity_d2, effective_dimension, epsilon_capacity
 from .diagnostics.classical_fisher import classical_fisher
+from .diagnostics.diagnosis import diagnose
+from .diagnostics.expressibility import entangling_capability, expressibility
 from .diagnostics.gradients import gradient_variance, sample_gradient_variance
 from .diagnostics.landscape import cost_landscape
 from .diagnostics.lie import lie_algebra_dimension
+from .diagnostics.noise_sweep import noise_sweep
 from .diagnostics.onset import overparametrization_onset
 from .diagnostics.qfim import qfim, qfim_cost
 from .diagnostics.regime import regime, regime_of_spectra
+from .diagnostics.resolution import gradient_resolution
 from .diagnostics.scaling import fit_decay, gradient_variance_scaling
+from .diagnostics.selection import rank_observables
 from .diagnostics.spectrum import epsilon_rank, qfim_eigendirections, qfim_spectrum, rank
 from .diagnostics.states import (
     bures_distance,
@@ -43,6 +48,7 @@ from .interop.pennylane_import import from_pennylane, observable_from_pennylane
 from .interop.qasm import from_qasm, to_qasm
 from .interop.qiskit_export import to_qiskit
 from .interop.qiskit_import import from_qiskit, observable_from_qiskit
+from .interop.torchquantum import from_torchquantum
 from .interop.transpiling import transpile
 from .layers.base import Layer
 from .layers.extrapolation import ZeroNoiseExtrapolation

@@ -4,6 +4,7 @@ from .data import ArrayData, SklearnData
 from .monitors.gradients import GradientVarianceMonitor
 from .monitors.qfim import QFIMMonitor
 from .natural_gradient import NaturalGradientCallback
+from .noise import EvaluationNoise, NoiseSchedule
 from .presets import HybridClassifier, HybridRegressor, IdentityLearning, IsingGroundState, LayerOptions
 from .tasks import Classifier, CostMinimizer, Regressor, Task
 from .trainer import Trainer
@@ -12,6 +13,7 @@ __all__ = [
     "ArrayData",
     "Classifier",
     "CostMinimizer",
+    "EvaluationNoise",
     "GradientVarianceMonitor",
     "HybridClassifier",
     "HybridRegressor",
@@ -19,6 +21,7 @@ __all__ = [
     "IsingGroundState",
     "LayerOptions",
     "NaturalGradientCallback",
+    "NoiseSchedule",
     "QFIMMonitor",
     "Regressor",
     "SklearnData",
