@@ -167,7 +167,11 @@ class Matrix(Readout):
         return Segment(pauli_basis.to_complex(self.wires), {}, pauli_basis.complex_layout(self.wires))
 
     def finish(self, result: Tensor) -> Tensor:
-        return torch.view_as_complex(result.unflatten(1, (2 ** len(self.wires),) * 2 + (2,)).contiguous())
+        side = 2 ** len(self.wires)
+        # Not an ordinary view: torch.compile cannot take a complex tensor whose real base has another shape.
+        return torch.view_as_complex(
+            torch.ops.aten._unsafe_view(result.contiguous(), (len(result), side, side, 2))
+        )
 
     def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
         memory.require(batch.rows * 4 ** len(self.wires) * 2 * vectors.element_size(), "the density matrix")
