@@ -3,6 +3,7 @@
 The reference is 50 of the same training's steps. Times are medians over the epochs of a real run.
 """
 
+import logging
 import statistics
 import time
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ def train(copies: int, part: str) -> Measurement:
     from hybridqnn.training import ArrayData
     from hybridqnn.training.run import Run
 
+    logging.disable(logging.INFO)
     hooks = (
         ("on_train_epoch_end",) * 2 if part == "monitors" else ("on_train_batch_start", "on_train_batch_end")
     )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import shlex
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,19 @@ from ..training.run import Run
 _NEEDLESS_WARNINGS = (".*does not have many workers", ".*GPU available but not used", ".*LeafSpec")
 
 
-def train(args: list[str]) -> None:
+@contextmanager
+def quietly() -> Iterator[None]:
     for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
         logging.getLogger(name).setLevel(logging.WARNING)
     with warnings.catch_warnings():
         for pattern in _NEEDLESS_WARNINGS:
             warnings.filterwarnings("ignore", pattern)
-        Command(args, run=True)
+        yield
+
+
+@quietly()
+def train(args: list[str]) -> None:
+    Command(args, run=True)
 
 
 class Command(Run):
@@ -52,6 +59,8 @@ class Command(Run):
     def predict(self, **kwargs: Any) -> None:
         if self.trainer.world_size > 1:
             raise ValueError(f"predict writes one file, so it needs 1 device, got {self.trainer.world_size}")
+        if self.trainer.logger is None:
+            raise ValueError("predict writes into the run's folder, so trainer.logger cannot be false")
         outputs = torch.cat(self.trainer.predict(**kwargs))  # type: ignore[arg-type]
         if isinstance(self.datamodule, ArrayData):
             table = self.datamodule.prediction_table(outputs)
@@ -59,8 +68,6 @@ class Command(Run):
             table = {
                 f"output_{i}": column for i, column in enumerate(outputs.reshape(len(outputs), -1).T.tolist())
             }
-        if self.trainer.logger is None:
-            raise ValueError("predict writes into the run's folder, so trainer.logger cannot be false")
         write_table(path := Path(self.trainer.log_dir or "", "predictions.csv"), table)
         print(f"Wrote {len(outputs)} predictions{_caveat(kwargs)} to {path}")
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 _STYLES = (
-    {"marker": "o", "color": "#d55e00", "zorder": 3},
+    {"marker": "o", "color": "#d55e00"},
     {"marker": "s", "color": "#0072b2", "mfc": "none"},
 )
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -21,11 +21,13 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 class LogChart:
     """One or two curves over whole-number positions. Values that are not positive are left out.
 
-    Axes and legend take ten times as long to draw as the curves, so they are kept as pixels. The y range only
+    Axes and text take ten times as long to draw as the curves, so they are kept as pixels. The y range only
     ever widens, which also lets successive pictures be compared. No global state of matplotlib is touched.
     """
 
-    def __init__(self, positions: Sequence[int], labels: Sequence[str], xlabel: str, ylabel: str) -> None:
+    def __init__(
+        self, title: str, positions: Sequence[int], labels: Sequence[str], xlabel: str, ylabel: str
+    ) -> None:
         self._canvas = FigureCanvasAgg(Figure(figsize=(4.8, 3.2), dpi=100))
         self._axes = axes = self._canvas.figure.add_axes((0.16, 0.15, 0.81, 0.68))
         axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(min(positions) - 0.5, max(positions) + 0.5))
@@ -40,22 +42,20 @@ class LogChart:
             for label, style in zip(labels, _STYLES, strict=False)
         ]
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=2, frameon=False)
-        self._title = axes.text(0.5, 1.16, "", transform=axes.transAxes, ha="center", parse_math=False)
-        for artist in (*self._lines, self._title):
-            artist.set_animated(True)
+        axes.text(0.5, 1.16, title, transform=axes.transAxes, ha="center", parse_math=False)
+        for line in self._lines:
+            line.set_animated(True)
         self._decades: tuple[int, int] | None = None
 
-    def draw(self, title: str, *curves: ArrayLike) -> np.ndarray:
+    def draw(self, *curves: ArrayLike) -> np.ndarray:
         """The picture as bytes of shape (height, width, 3)."""
         exponents = np.ma.log10(np.asarray(curves, dtype=np.float64))
         shown = exponents.compressed() if exponents.count() else np.zeros(1)
         self._cover(math.floor(shown.min() - 0.05), math.ceil(shown.max() + 0.05))
         self._canvas.restore_region(self._background)
-        self._title.set_text(title)
         for line, values in zip(self._lines, exponents, strict=True):
             line.set_ydata(values)
-        for artist in (*reversed(self._lines), self._title):
-            self._axes.draw_artist(artist)
+            self._axes.draw_artist(line)
         return np.asarray(self._canvas.buffer_rgba())[..., :3].copy()
 
     def _cover(self, low: int, high: int) -> None:

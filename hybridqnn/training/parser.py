@@ -65,20 +65,26 @@ def _unknown_key(path: list[str], key: str, known: Iterable[str]) -> str:
     return f"{'.'.join(path) or 'the config'} has no key {part!r}{guess}; the keys are {', '.join(allowed)}"
 
 
-def refuse_repeated_keys(path: Path) -> None:
-    """YAML keeps only the last of two equal keys, which would drop settings without a word."""
+def check_config_file(path: Path) -> None:
+    """Refuse what YAML lets pass: it keeps only the last of two equal keys, and reads a blank as null."""
     try:
         root = yaml.compose(path.read_bytes(), yaml.SafeLoader)
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    for key in _repeated(root):
-        raise ValueError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} is given twice; keep one")
+    if not isinstance(root, yaml.MappingNode):
+        raise ValueError(f"{path} holds no settings; a config has sections such as model, data and trainer")
+    for key, fault in _faults(root):
+        raise ValueError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} {fault}")
 
 
-def _repeated(node: yaml.Node | None) -> Iterator[yaml.Node]:
-    if isinstance(node, yaml.MappingNode):
-        names = [key.value for key, _ in node.value]
-        yield from (key for i, (key, _) in enumerate(node.value) if key.value in names[:i])
-    if isinstance(node, yaml.CollectionNode):
-        for child in node.value:
-            yield from _repeated(child[1] if isinstance(child, tuple) else child)
+def _faults(node: yaml.Node) -> Iterator[tuple[yaml.Node, str]]:
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _faults(item)
+    elif isinstance(node, yaml.MappingNode):
+        for i, (key, value) in enumerate(node.value):
+            if any(key.value == earlier.value for earlier, _ in node.value[:i]):
+                yield key, "is given twice; keep one"
+            if value.value == "" and value.tag.endswith(":null"):
+                yield key, "has no value; give one, or remove the line for the default"
+            yield from _faults(value)

@@ -13,7 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from .checkpoints import stored_settings
-from .parser import Parser, explain, refuse_repeated_keys
+from .parser import Parser, check_config_file, explain
 from .tasks import Task
 from .trainer import Trainer
 
@@ -76,7 +76,7 @@ def _in_order_of_precedence(args: Sequence[str]) -> list[str]:
     found, options = finder.parse_known_args(args)
     for config in found.config:
         if os.path.isfile(config):  # it may also be the settings themselves
-            refuse_repeated_keys(Path(config))
+            check_config_file(Path(config))
     if found.ckpt_path is None:
         return list(args)
     own_config = found.ckpt_path.absolute().parent.parent / "config.yaml"

@@ -23,7 +23,7 @@ def assert_same(first, second):
 
 @pytest.mark.parametrize(
     "options",
-    ["", "--trainer.precision=64", "--optimizer=SGD --optimizer.momentum=0.9 --lr_scheduler=LinearLR"],
+    ["", "--trainer.precision=64 --optimizer=SGD --optimizer.momentum=0.9 --lr_scheduler=LinearLR"],
 )
 def test_a_resumed_command_ends_like_an_uninterrupted_one(command, options):
     line = f"fit -c {{}}/diabetes.yaml --trainer.name=run --model.trainable_noise=true {options}"
@@ -35,6 +35,12 @@ def test_a_resumed_command_ends_like_an_uninterrupted_one(command, options):
     assert_same(weights(1), halfway)
     whole, resumed = (np.load(f"runs/run/version_{i}/qfim/network.quantum/epoch_0003.npz") for i in (0, 2))
     np.testing.assert_equal(dict(whole), dict(resumed))
+
+
+def test_a_step_size_changed_on_resuming_is_used(command):
+    command("fit -c {}/identity.yaml --trainer.name=run --trainer.callbacks=null --trainer.max_epochs=1")
+    command("fit --ckpt_path runs/run/version_0/checkpoints/last.ckpt --trainer.max_epochs=2 --model.lr=0")
+    assert_same(weights(1), weights(0))
 
 
 def test_dropout_resumes_exactly_from_python():

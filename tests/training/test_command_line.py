@@ -158,6 +158,7 @@ def test_train_py_prints_a_config_that_reads_back():
         ),
         (("noise: 0.02", "noise: 0.02\n    noise: 0.3"), r"line \d+: 'noise' is given twice"),
         (("    name: digits", "   name: digits"), r"not valid YAML.*line \d+"),
+        (("noise: 0.02", "noise:"), r"line \d+: 'noise' has no value"),
         ("--model.noise=1.5", "noise must be between 0 and 1, got 1.5"),
         ("--model.noise=much", "model.noise: .*float.*much"),
         ("--model.channel=Damping", "model.channel: .*'AmplitudeDamping'.*Damping$"),
