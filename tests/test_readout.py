@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import hybridqnn as hq
-from hybridqnn.noise.readout import Readout
+from hybridqnn import Readout
 
 UP, DOWN = {0: 0.02, 1: 0.1, 2: 0.0, 3: 0.07}, {0: 0.15, 1: 0.03, 2: 0.0, 3: 0.2}
 DAMPING = hq.AtEnd(hq.AmplitudeDamping(0.1))

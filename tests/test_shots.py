@@ -12,10 +12,9 @@ from scipy import stats
 from torch import nn
 
 import hybridqnn as hq
+from hybridqnn import ParameterShift, Readout
 from hybridqnn.layers import parameter_shift
 from hybridqnn.layers.sampling import Sampler, multinomial
-from hybridqnn.layers.shots import ParameterShift
-from hybridqnn.noise.readout import Readout
 
 NOISE = [hq.AtEnd(hq.AmplitudeDamping(0.1)), Readout(0.05, 0.15)]
 BELL = np.array([1, 0, 0, 1]) / np.sqrt(2)
@@ -362,6 +361,16 @@ def test_exact_quantities_draw_nothing():
     torch.testing.assert_close(hq.qfim(layer, X), hq.qfim(layer.with_shots(None), X))
     assert torch.equal(state, torch.get_rng_state())
     assert layer.noiseless().shots == 5 and layer.with_shots(7).weight is layer.weight
+
+
+@both
+@pytest.mark.parametrize("diagnostic", [hq.gradient_variance, hq.sample_gradient_variance])
+def test_gradient_variances_draw_their_shots_from_a_stream_of_their_own(shots, diagnostic):
+    layer, state = small(shots), torch.get_rng_state()
+    first = diagnostic(layer, X, loss=torch.square)
+    assert torch.equal(state, torch.get_rng_state())
+    assert seeded(lambda: diagnostic(layer, X, loss=torch.square)).mean == first.mean
+    assert diagnostic(layer.with_shots(None), X, loss=torch.square).mean != first.mean
 
 
 def test_a_constant_needs_no_shots():

@@ -91,8 +91,8 @@ def flatten(
     leading = () if x is None else x.shape[: -1 - are_states]
     if weight.ndim > 1:
         try:
-            leading = torch.broadcast_shapes(leading, weight.shape[:-1])
-        except RuntimeError:
+            leading = np.broadcast_shapes(leading, weight.shape[:-1])
+        except ValueError:
             raise ValueError(
                 f"the leading axes of the input, {tuple(leading)}, and of weight, {tuple(weight.shape[:-1])}, "
                 "must broadcast; for every pair of the two, pass weight[:, None]"

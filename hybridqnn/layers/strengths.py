@@ -38,9 +38,9 @@ class Strengths(nn.ParameterList):
 
     def share(self, other: Strengths, like: Tensor) -> None:
         """Take the parameters of the channels that `other` has too. The rest get the dtype and device of `like`."""
-        theirs = dict(zip(other.channels, other, strict=True))
-        for i, channel in enumerate(self.channels):
-            self[i] = theirs[channel] if channel in theirs else self.new(channel, like)
+        theirs = dict(zip(other.channels, other._parameters.values(), strict=True))
+        for i, channel in enumerate(self.channels):  # not by index, which would detach a plain tensor
+            self._parameters[str(i)] = theirs[channel] if channel in theirs else self.new(channel, like)
 
     def bind(self, circuit: Circuit) -> Circuit:
         """The circuit with each trainable strength as a weight, numbered after the circuit's own."""
