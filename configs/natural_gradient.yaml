@@ -4,6 +4,7 @@ model:
   init_args:
     n_qubits: 4
     n_layers: 4
+    ansatz: ising_ansatz
     channel: Depolarizing
     noise: 0.01
     steps_per_epoch: 20
