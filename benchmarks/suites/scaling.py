@@ -25,6 +25,12 @@ def rows() -> Iterator[Row]:
         tenfold = {"10 × the usual size": partial(scaled, 10, _step(ring(n, batch)))}
         for workload in (ring(n, batch, depth=40), ring(n, 10 * batch)):
             yield Row(str(workload), _step(workload), tenfold, Target(1))
+    # Light cones make the first and last layers cheaper, which flatters the shallow reference above.
+    deep, tenfold = (
+        ring(6, 64, depth=400),
+        {"10 × 40 layers": partial(scaled, 10, _step(ring(6, 64, depth=40)))},
+    )
+    yield Row(str(deep), _step(deep), tenfold, Target(1))
     for n in (10, 11):
         workload = ring(n, 1)
         yield Row(
