@@ -22,13 +22,13 @@ from ..layers.quantum_layer import QuantumLayer
 from ..layers.shots import ParameterShift
 from ..noise.rules import AfterGate, AfterLayer
 from . import points
-from .expressibility import entangling_capability, expressibility
+from .expressibility import EntanglingCapability, Expressibility, entangling_capability, expressibility
 from .findings import Diagnosis, Idle, Scan, Spectra, Step, noise_in_words
 from .lie import lie_algebra_dimension
 from .limits import find_limit
 from .onset import repeated
 from .qfim import qfim, qfim_cost
-from .regime import regime_of_spectra, saturation
+from .regime import Regime, regime_of_spectra, saturation
 from .resolution import Resolution, cost_gradients, gradient_resolution, in_precision, is_moved
 from .spectrum import ABSOLUTE_TOLERANCE, qfim_spectrum
 from .step_cost import row_seconds, step_bytes, step_seconds
@@ -122,7 +122,7 @@ class _Examination:
                 if self._left() < 0:
                     raise ValueError(f"the limit of {self.seconds:g} seconds was reached")
                 setattr(result, name, getattr(self, name)())
-            except (ValueError, MemoryError) as error:
+            except (ValueError, MemoryError, NotImplementedError) as error:
                 result.missing[name] = str(error)
         result.seconds = time.perf_counter() - self.start
         return result
@@ -165,7 +165,7 @@ class _Examination:
         noiseless = qfim_spectrum(self.noiseless, x).cpu()
         return Spectra(None if noisy is None else torch.atleast_2d(noisy), torch.atleast_2d(noiseless))
 
-    def regime(self) -> Any:
+    def regime(self) -> Regime:
         if (spectra := self.result.spectra) is None or spectra.noisy is None:
             raise self._too_dear(self.layer)
         count = len(spectra.noisy)
@@ -176,10 +176,10 @@ class _Examination:
     def lie_dimension(self) -> int:
         return lie_algebra_dimension(self.noiseless, max_dimension=MOST_LIE_DIMENSION)
 
-    def expressibility(self) -> Any:
+    def expressibility(self) -> Expressibility:
         return expressibility(self.noiseless, self.x, n_samples=self._states_affordable, seed=self.seed)
 
-    def entanglement(self) -> Any:
+    def entanglement(self) -> EntanglingCapability:
         return entangling_capability(
             self.noiseless, self.x, n_samples=self._states_affordable // 4, seed=self.seed
         )
@@ -210,11 +210,14 @@ class _Examination:
 
     def depth_limit(self) -> Scan:
         circuit, layer = self.layer.circuit, self.layer
+        if not isinstance(layer, QuantumLayer):
+            raise ValueError(f"a {type(layer).__name__} cannot be made deeper; use gradient_variance_scaling")
 
-        def deeper(times: float) -> QuantumLayer:
+        def measure(times: float) -> Resolution:
             twin = QuantumLayer(repeated(circuit, int(times)), layer.measurements, layer.noise, init=0.0)
             twin.to(layer.weight).strengths.share(layer.strengths, layer.weight)
-            return twin
+            # A deeper circuit has more weights to take the median of, so fewer draws do.
+            return self._resolution(twin, max(self.n_samples // 4, int(self.n_samples / times), _DRAWS[-1]))
 
         def depth(times: float) -> str:
             count = sum(isinstance(op, LayerEnd) for op in repeated(circuit, int(times)).instructions)
@@ -222,13 +225,12 @@ class _Examination:
 
         known, noise = {1.0: self._with_shots()}, noise_in_words(layer)
         most = MOST_REPEATS if noise else MOST_REPEATS // 8  # without noise the variance soon levels off
-        limit = find_limit(
-            lambda times: self._resolution(deeper(times)), known, self.shots, most, self._left(), whole=True
-        )
+        limit = find_limit(measure, known, self.shots, most, self._left(), whole=True)
         return Scan(limit, {times: depth(times) for times in (limit.lost, limit.kept) if times}, noise)
 
-    def _resolution(self, layer: Layer) -> Resolution:
-        return gradient_resolution(layer, self.x, loss=self.loss, n_samples=self.n_samples, seed=self.seed)
+    def _resolution(self, layer: Layer, n_samples: int | None = None) -> Resolution:
+        n_samples = n_samples or self.n_samples
+        return gradient_resolution(layer, self.x, loss=self.loss, n_samples=n_samples, seed=self.seed)
 
     def _with_shots(self) -> Resolution:
         if (found := self.result.resolution) is None or found.per_weight.isnan().all():

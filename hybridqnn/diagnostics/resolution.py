@@ -13,7 +13,7 @@ from torch import Tensor
 from ..circuits.checks import as_count
 from ..circuits.measurements import State
 from ..circuits.paulis import PauliSum
-from ..circuits.symbols import Expression, Symbol
+from ..circuits.symbols import Expression, Symbol, symbols_in
 from ..layers.base import Layer
 from ..layers.parameter_shift import ShiftErrors
 from . import points
@@ -111,9 +111,8 @@ def _shift_noise(
                 if angle.kind == "weight":
                     total[angle.index] += error
                     count += 1
-            elif (value := batch.value(angle)).requires_grad:
-                (slopes,) = torch.autograd.grad(value.sum(), batch.weight, allow_unused=True)
-                if slopes is not None:
-                    total += errors @ slopes[:, : len(total)] ** 2
-                    count += 1
+            elif any(symbol.kind == "weight" for symbol in symbols_in(angle)):
+                (slopes,) = torch.autograd.grad(batch.value(angle).sum(), batch.weight)
+                total += errors @ slopes[:, : len(total)] ** 2
+                count += 1
     return total / (2 * len(weights)), count

@@ -20,8 +20,8 @@ def running_as(layer: Layer, twin: Layer) -> Iterator[None]:
     circuit is exchanged together with its plans, so nothing goes stale, and the parameters stay the layer's.
     """
     names = (name for name in vars(twin) if name not in _OF_ANY_MODULE and not name.endswith("_hooks"))
-    theirs = {name: vars(twin)[name] for name in names}
-    ours, strengths = {name: vars(layer)[name] for name in theirs}, layer.strengths
+    theirs = {name: vars(twin)[name] for name in names if vars(twin)[name] is not vars(layer).get(name)}
+    ours, strengths = {name: vars(layer).get(name) for name in theirs}, layer.strengths
     vars(layer).update(theirs)
     layer.strengths = twin.strengths
     try:
