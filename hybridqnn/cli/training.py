@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 import shlex
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from ..files import write_table
 from ..training.data import ArrayData
 from ..training.monitors.board import tensorboard_loggers
-from ..training.predictions import write_table
-from ..training.run import Run
-
-# Advice that does not apply to data held in memory and circuits on the CPU.
-_NEEDLESS_WARNINGS = (".*does not have many workers", ".*GPU available but not used", ".*LeafSpec")
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings():
-        for pattern in _NEEDLESS_WARNINGS:
-            warnings.filterwarnings("ignore", pattern)
-        yield
+from ..training.run import Run, quietly
+from ..training.tasks import Task
 
 
 @quietly()
@@ -42,13 +26,7 @@ class Command(Run):
 
     def fit(self, **kwargs: Any) -> None:
         """Train, then test the last epoch's weights."""
-        self.trainer.fit(**kwargs)
-        results = dict(self.trainer.callback_metrics)
-        has_data = any(is_overridden("test_dataloader", each) for each in (self.model, self.datamodule))
-        if has_data and is_overridden("test_step", self.model):
-            for scores in self.trainer.test(self.model, datamodule=self.datamodule, verbose=False):
-                results.update(scores)  # type: ignore[arg-type]
-        self._close(_summary(results))
+        self._close(_summary(self.fit_and_test(**kwargs)))
 
     def validate(self, **kwargs: Any) -> None:
         self._score("validate", kwargs)
@@ -57,7 +35,7 @@ class Command(Run):
         self._score("test", kwargs)
 
     def predict(self, **kwargs: Any) -> None:
-        if self.trainer.world_size > 1:
+        if self.trainer.world_size > 1 and not isinstance(self.model, Task):  # each would get a share
             raise ValueError(f"predict writes one file, so it needs 1 device, got {self.trainer.world_size}")
         if self.trainer.logger is None:
             raise ValueError("predict writes into the run's folder, so trainer.logger cannot be false")
@@ -68,8 +46,10 @@ class Command(Run):
             table = {
                 f"output_{i}": column for i, column in enumerate(outputs.reshape(len(outputs), -1).T.tolist())
             }
-        write_table(path := Path(self.trainer.log_dir or "", "predictions.csv"), table)
-        print(f"Wrote {len(outputs)} predictions{_caveat(kwargs)} to {path}")
+        path = Path(self.trainer.log_dir or "", "predictions.csv")
+        if self.trainer.is_global_zero:
+            write_table(path, table)
+            print(f"Wrote {len(outputs)} predictions{_caveat(kwargs)} to {path}")
 
     def _score(self, method: str, kwargs: dict[str, Any]) -> None:
         getattr(self.trainer, method)(**kwargs | {"verbose": False})

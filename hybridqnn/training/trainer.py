@@ -12,8 +12,9 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
+from ..files import claim_version
 from .checkpoints import AtomicCheckpointIO
-from .files import claim_version
+from .distributed import SeparateRandomStreams, needs_all_rows
 from .monitors.overview import Overview
 
 
@@ -66,7 +67,7 @@ class Trainer(pl.Trainer):
             callbacks.append(LastCheckpoint())
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
-        kwargs.update(callbacks=[*callbacks, Overview()], plugins=plugins)
+        kwargs.update(callbacks=[*callbacks, Overview(), SeparateRandomStreams()], plugins=plugins)
         super().__init__(
             default_root_dir=default_root_dir,
             accelerator=accelerator,
@@ -74,6 +75,10 @@ class Trainer(pl.Trainer):
             enable_model_summary=enable_model_summary,
             **kwargs,
         )
+
+    @property
+    def distributed_sampler_kwargs(self) -> dict[str, Any] | None:
+        return {"num_replicas": 1, "rank": 0} if needs_all_rows(self) else super().distributed_sampler_kwargs
 
 
 def _as_list(value: Any) -> list[Any]:

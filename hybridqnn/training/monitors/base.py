@@ -18,22 +18,24 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 
 from ...circuits.checks import as_choice, as_count
+from ...diagnostics.gradients import DEFAULT_COST
+from ...files import write_atomically
 from ...layers.base import Layer
 from ...plots.chart import LogChart
-from ..files import write_atomically
 from ..tasks import Task
 from .board import Board
 from .overview import Overview, quantum_layers
-from .probe import Loss, Probe
+from .probe import Loss, Probe, thin
 
 
 @dataclass
 class Report:
-    """One monitor's findings on one layer in one epoch. The keys of the first three are tags."""
+    """One monitor's findings on one layer in one epoch. The keys of the first four are tags."""
 
     scalars: dict[str, float] = field(default_factory=dict)
     histograms: dict[str, Tensor] = field(default_factory=dict)
     pictures: dict[str, Callable[[], np.ndarray]] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
     arrays: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -104,22 +106,54 @@ class Monitor(Overview):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_epoch_end(trainer, pl_module)
-        if self._probe is None or (trainer.current_epoch + 1) % self.every_n_epochs:
+        if (trainer.current_epoch + 1) % self.every_n_epochs:
             return
+        scalars = {} if self._probe is None else self._measure_all(trainer, self._probe)
+        # Every process needs them, to stop early at the same epoch. log() would take as long as the QFIM.
+        scalars = trainer.strategy.broadcast(scalars)
+        trainer.callback_metrics.update({tag: torch.tensor(value) for tag, value in scalars.items()})
+
+    def _measure_all(self, trainer: Trainer, probe: Probe) -> dict[str, float]:
+        scalars: dict[str, float] = {}
         for name, layer in self._layers.items():
             report = self.latest[name] = Report()
             try:
                 with isolate_rng():
-                    self.measure(name, layer, self._probe, report)
+                    self.measure(name, layer, probe, report)
             except Exception as error:  # a diagnostic that fails must not end a long training
                 report.problems.append(f"not measured: {type(error).__name__}: {error}")
-            self._publish(trainer, name, report)
+            scalars |= self._publish(trainer, name, report)
+        return scalars
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._reset()
 
     def headline_tags(self) -> list[str]:
         return [self._tag(name, key) for name in self._layers for key in self.headlines]
+
+    def inputs(self, name: str, probe: Probe) -> Tensor | None:
+        """As many of the layer's inputs as the probe's size allows."""
+        return thin(probe.inputs(name, self.probe_size), self.probe_size)
+
+    def loss_batch_size(self, name: str, probe: Probe) -> int:
+        """A loss needs all of a sample's patches, and a variance needs two samples."""
+        if self.probe_size is None or (rows := probe.inputs(name, 1)) is None:
+            return len(probe)
+        return min(len(probe), max(2, self.probe_size // len(rows)))
+
+    def note_cost(self, layer: Layer, probe: Probe, report: Report, batch_size: int = 0) -> None:
+        """Say in the report which cost is used: the loss on a batch of that size, or else the default."""
+        if probe.loss is not None:
+            cost = "the training loss" if self.loss is None else "the given loss"
+            note = f"a batch of {batch_size}."
+        else:
+            cost, source = DEFAULT_COST, "the probe" if probe.run or probe.given else "the last step's inputs"
+            note = (
+                f"{'no input' if layer.input_shape is None else source}, not the training loss. "
+                "For that, pass loss=fn(module, batch), and let any probe= hold the targets."
+            )
+        report.arrays["cost"] = cost
+        report.notes.append(f"The cost is {cost} on {note}")
 
     def chart(
         self, name: str, positions: Sequence[int], curves: dict[str, Any], xlabel: str, ylabel: str
@@ -137,17 +171,17 @@ class Monitor(Overview):
     def _tag(self, name: str, key: str) -> str:
         return f"{self.group}/{key}" if len(self._layers) == 1 else f"{self.group}/{name}/{key}"
 
-    def _publish(self, trainer: Trainer, name: str, report: Report) -> None:
+    def _publish(self, trainer: Trainer, name: str, report: Report) -> dict[str, float]:
         board = Board(trainer)
-        # The module's own log() would take as long as the QFIM.
         scalars = {self._tag(name, key): value for key, value in report.scalars.items()}
-        trainer.callback_metrics.update({tag: torch.tensor(value) for tag, value in scalars.items()})
         for logger in trainer.loggers:
             logger.log_metrics(scalars, board.step)
         for key, values in report.histograms.items():
             board.log10_histogram(self._tag(name, key), values)
         for key, draw in report.pictures.items() if board.writers else ():
             board.picture(self._tag(name, key), draw())
+        for key, text in report.texts.items():
+            board.text(self._tag(name, key), text)
         lines = [*report.notes, *report.problems]
         if lines and (name, *lines) not in self._said:
             self._said.add((name, *lines))
@@ -161,6 +195,7 @@ class Monitor(Overview):
             np.savez(content := io.BytesIO(), epoch=epoch, step=board.step, **report.arrays)
             path = Path(folder, self.group, name, f"epoch_{epoch:04d}.npz")
             write_atomically(path, content.getvalue())
+        return scalars
 
 
 def log10(value: float | Tensor) -> float:

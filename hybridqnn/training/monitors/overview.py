@@ -35,6 +35,8 @@ class Overview(Callback):
             logger._default_hp_metric = False  # its placeholder would hide the real metrics
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Reading these sums over the processes, so one must not do it without the others.
+        logged = [*trainer.logged_metrics, *trainer.callback_metrics]
         loggers = tensorboard_loggers(trainer)
         if not loggers or loggers[0] in _described:
             return
@@ -57,7 +59,7 @@ class Overview(Callback):
         )
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             tags += callback.headline_tags() if isinstance(callback, Overview) else []
-        board.hparams(dict(_flatten(settings)), [*tags, *trainer.logged_metrics, *trainer.callback_metrics])
+        board.hparams(dict(_flatten(settings)), [*tags, *logged])
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
