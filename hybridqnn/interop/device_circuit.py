@@ -1,4 +1,4 @@
-"""What a circuit holds once it is meant for one device: its physical qubits, and waits."""
+"""What a circuit holds once it is meant for one device: its physical qubits, waits and old gate names."""
 
 from __future__ import annotations
 
@@ -16,6 +16,20 @@ class DeviceCircuit(Circuit):
     def __init__(self, qubits: Sequence[int]) -> None:
         super().__init__(len(qubits))
         self.qubits = tuple(qubits)
+
+
+OLD_NAMES = {"u1": "p", "u2": "u", "u3": "u"}
+"""Gates of older devices and noise models, and ours that do the same."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class OldGate(GateOp):
+    """A `p` or `u` that remembers its old name, since a device has another error for each."""
+
+    old_name: str = "u3"
+
+    def inverse(self) -> GateOp:
+        return GateOp(self.name, self.wires, self.parameters, ideal=self.ideal).inverse()
 
 
 @dataclass(frozen=True, eq=False, slots=True)

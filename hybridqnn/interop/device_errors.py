@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from ..circuits.channels import Channel, JointDepolarizing, PauliChannel, ThermalRelaxation
-from ..circuits.gates import GATE_NAMES
+from ..circuits.gates import GATES
 from ..circuits.paulis import LETTERS
+from .device_circuit import OLD_NAMES
 from .qiskit_import import channel_of
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 Qubits = tuple[int, ...]
 Errors = list[tuple[Channel, Qubits]]
 """Channels in the order in which they act, each with its physical qubits."""
+
+_GATES = (*GATES, *OLD_NAMES, "unitary")
 
 
 class Device(Protocol):
@@ -48,7 +51,7 @@ class Calibration:
 
     def __init__(self, target: Target) -> None:
         self.target, self.n_qubits = target, target.num_qubits
-        self.gates = sorted(set(target.operation_names) & set(GATE_NAMES))
+        self.gates = sorted(set(target.operation_names).intersection(_GATES))
 
     def gate(self, name: str, qubits: Qubits) -> Errors | None:
         if not self.target.instruction_supported(name, qubits):
@@ -104,8 +107,24 @@ def _depolarizing(p: float, n_qubits: int) -> Channel:
     return PauliChannel(dict.fromkeys(names, min(p / 4**n_qubits, 1 / len(strings))))
 
 
-_OLD_NAMES = {"u1": "p", "u2": "u", "u3": "u"}
-_UNIVERSAL = {"u", "h", "sx", "rx", "ry", "cx", "cy", "cz", "ecr", "iswap", "rxx", "ryy", "rzz", "rzx"}
+_UNIVERSAL = {
+    "u",
+    "u2",
+    "u3",
+    "h",
+    "sx",
+    "rx",
+    "ry",
+    "cx",
+    "cy",
+    "cz",
+    "ecr",
+    "iswap",
+    "rxx",
+    "ryy",
+    "rzz",
+    "rzx",
+}
 """With rz, any one of these on one qubit and any one on two make up all other gates."""
 
 
@@ -115,22 +134,17 @@ class AerModel:
     n_qubits: int | None = None
 
     def __init__(self, model: NoiseModel) -> None:
-        given: dict[str, Any] = {name: {None: error} for name, error in model._default_quantum_errors.items()}
+        self.errors: dict[str, dict[Qubits | None, Any]] = {
+            name: {None: error} for name, error in model._default_quantum_errors.items()
+        }
         for name, local in model._local_quantum_errors.items():
-            given[name] = given.get(name, {}) | local
-        self.errors: dict[str, dict[Qubits | None, Any]] = {}
-        for name, errors in given.items():
-            ours = _OLD_NAMES.get(name, name)
-            if ours not in (*GATE_NAMES, "measure", "delay") or ours == "evolve":
-                raise ValueError(
-                    f"the noise model has an error for {name!r}, which is no gate here, so it would never act; "
-                    f"put it on one of {', '.join(GATE_NAMES[:-1])}, or place it with circuit.channel"
-                )
-            if self.errors.setdefault(ours, errors) != errors:
-                raise ValueError(
-                    f"{name} is read as the gate {ours}, but the model gives those different errors"
-                )
-        self.gates = sorted({_OLD_NAMES.get(name, name) for name in model.basis_gates} & set(GATE_NAMES))
+            self.errors[name] = self.errors.get(name, {}) | local
+        if unknown := set(self.errors) - {*_GATES, "measure", "delay"}:
+            raise ValueError(
+                f"the noise model has an error for {min(unknown)!r}, which is no gate here, so it would never "
+                f"act; put it on one of {', '.join(_GATES)}, or place it with circuit.channel"
+            )
+        self.gates = sorted(set(model.basis_gates).intersection(_GATES))
         self.readout = {None: model._default_readout_error, **model._local_readout_errors}
         if joint := [qubits for qubits in model._local_readout_errors if len(qubits) > 1]:
             raise ValueError(

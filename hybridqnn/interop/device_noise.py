@@ -13,8 +13,8 @@ from ..circuits.instructions import ChannelOp, GateOp
 from ..noise.readout import Readout
 from ..noise.rules import Placement, Rule, Side, noisy_gates
 from .backends import as_device, check_qubits
-from .device_circuit import Delay, DeviceCircuit
-from .device_errors import Device
+from .device_circuit import Delay, DeviceCircuit, OldGate
+from .device_errors import Device, Errors
 
 
 def noise_from_qiskit(
@@ -61,7 +61,7 @@ class DeviceNoise(Rule):
         physical = self._physical(circuit)
         known: dict[Any, list[ChannelOp]] = {}
         for index, gate in noisy_gates(circuit):
-            key = (str(gate) if isinstance(gate, Delay) else gate.name), gate.wires
+            key = _name(gate), gate.wires
             if key not in known:
                 known[key] = self._channels(circuit, gate, physical)
             if known[key]:
@@ -69,11 +69,13 @@ class DeviceNoise(Rule):
 
     def _channels(self, circuit: Circuit, gate: GateOp, physical: tuple[int, ...]) -> list[ChannelOp]:
         device, qubits = self.device, tuple(physical[wire] for wire in gate.wires)
-        is_wait = isinstance(gate, Delay)
-        errors = device.wait(gate.duration, gate.unit, *qubits) if is_wait else device.gate(gate.name, qubits)  # type: ignore[attr-defined]
+        if isinstance(gate, Delay):
+            errors: Errors | None = device.wait(gate.duration, gate.unit, *qubits)
+        else:
+            errors = device.gate(_name(gate), qubits)
         if errors is None and gate.name not in self.ideal_gates:
             raise ValueError(
-                f"the device has no {gate.name} on qubits {list(qubits)}, so it would be noise-free; its gates "
+                f"the device has no {_name(gate)} on qubits {list(qubits)}, so it would be noise-free; its gates "
                 f"are {', '.join(device.gates)}. Call transpile(circuit, device) first, choose other qubits=, "
                 f"or allow it with ideal_gates=[{gate.name!r}]"
             )
@@ -99,3 +101,10 @@ class DeviceNoise(Rule):
 
     def __repr__(self) -> str:
         return f"DeviceNoise({self.device}{f', qubits={list(self.qubits)}' if self.qubits else ''})"
+
+
+def _name(gate: GateOp) -> str:
+    """What the gate's error depends on, beside its wires."""
+    if isinstance(gate, Delay):
+        return f"{gate.duration!r} {gate.unit}"
+    return gate.old_name if isinstance(gate, OldGate) else gate.name

@@ -71,7 +71,7 @@ def from_pennylane(
     What it measures is left to the layer's `measure`.
 
     Args:
-        source: A quantum function, a QNode with its transforms, a template's class, a tape or an operator.
+        source: A function, a QNode with its transforms, a TorchLayer, a template's class, a tape or an operator.
         inputs: The shape of the function's first argument, or shapes by argument name. The layer takes them
             flat, in that order.
         weights: The same for the next argument, or by name as for `TorchLayer`.
@@ -81,6 +81,9 @@ def from_pennylane(
         constants: Further arguments of the function.
     """
     qml = require("pennylane", "pennylane")
+    if isinstance(source, qml.qnn.TorchLayer):
+        weights = {name: tuple(weight.shape) for name, weight in source.qnode_weights.items()}
+        source, inputs = source.qnode, {source.input_arg: inputs}  # type: ignore[dict-item]
     declared = Circuit(1)
     arguments, named = list[Any](), dict(constants)
     for shapes, declare in ((inputs, _declare_inputs), (weights, _declare_weights)):
@@ -107,6 +110,10 @@ def from_pennylane(
             reader = _Reader(circuit, labels, barriers_end_layers)
             for op in tape.operations:
                 reader.add(op)
+    except IndexError as error:
+        raise ValueError(
+            f"the function indexes past the shapes given ({error}); if it expects a batch, give inputs=(1, n)"
+        ) from error
     except TypeError as error:
         raise TypeError(
             f"from_pennylane cannot run {getattr(source, '__name__', type(source).__name__)} on symbols: {error}. "
@@ -132,6 +139,8 @@ def observable_from_pennylane(operator: Any, wires: Sequence[Hashable] | None = 
 
 
 def _declare_inputs(circuit: Circuit, shape: Shape, name: str | None) -> SymbolicArray:
+    if shape is None:
+        raise ValueError(f"inputs= must give the shape of {name}, such as the number of features")
     return SymbolicArray.of(circuit.inputs(int(np.prod(shape))).reshape(shape))
 
 
@@ -174,10 +183,14 @@ class _Reader:
                 f"{name} is a mid-circuit measurement or depends on one, which a layer cannot run; "
                 "apply qml.defer_measurements first"
             )
-        if op.batch_size is not None:
-            raise ValueError(
-                f"{name} gets a batch of {op.batch_size} values; describe one sample, the layer batches"
-            )
+        if op.batch_size not in (None, 1):
+            raise ValueError(f"{name} gets a batch of {op.batch_size} values; describe one sample")
+        if op.batch_size:
+            data = [
+                each[0] if np.ndim(each) > n else each
+                for each, n in zip(op.data, op.ndim_params, strict=True)
+            ]
+            op = qml.ops.functions.bind_new_parameters(op, data)
         is_constant = not any(as_array(value).dtype == object for value in op.data)
         if name == "Barrier" and self.barriers_end_layers:
             circuit.end_layer()

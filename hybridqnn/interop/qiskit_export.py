@@ -14,7 +14,7 @@ from ..circuits.instructions import ChannelOp, GateOp, LayerEnd
 from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.steps import Evolution, Rotation
 from ..circuits.symbols import FUNCTIONS, Expression, Scalar, evaluate
-from .device_circuit import Delay
+from .device_circuit import Delay, OldGate
 from .extras import require
 from .kraus import kraus_from_step
 from .qiskit_import import LAYER_END
@@ -121,6 +121,11 @@ class _Writer:
     def gate(self, op: GateOp) -> None:
         if isinstance(op, Delay):
             self.result.delay(op.duration, *op.wires, unit=op.unit)
+        elif isinstance(op, OldGate):
+            from qiskit.circuit import library
+
+            angles = map(self.value, op.parameters[op.old_name == "u2" :])
+            self.result.append(getattr(library, f"{op.old_name.upper()}Gate")(*angles), op.wires)
         elif isinstance(op.operator, PauliSum):
             for step in op.steps():
                 self.rotation(step) if isinstance(step, Rotation) else self.evolution(step)  # type: ignore[arg-type]

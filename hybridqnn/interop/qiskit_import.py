@@ -14,7 +14,7 @@ from ..circuits.circuit import Circuit
 from ..circuits.gates import GATES
 from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.symbols import Scalar
-from .device_circuit import Delay, DeviceCircuit
+from .device_circuit import OLD_NAMES, Delay, DeviceCircuit, OldGate
 from .extras import require
 from .kraus import kraus_from_choi
 
@@ -53,13 +53,19 @@ def from_qiskit(
     if not isinstance(circuit, require("qiskit", "qiskit").QuantumCircuit):
         raise TypeError(f"from_qiskit takes a QuantumCircuit, got {type(circuit).__name__}")
     names = [parameter.name for parameter in circuit.parameters]
-    return read_circuit(circuit, names, inputs, weights, barriers_end_layers)
+    qubits = qubits_in_use(circuit) if circuit.layout else None
+    return read_circuit(circuit, names, inputs, weights, barriers_end_layers, qubits)
 
 
 def read_circuit(
-    source: QuantumCircuit, names: Sequence[str], inputs: Any, weights: Any, barriers_end_layers: bool
+    source: QuantumCircuit,
+    names: Sequence[str],
+    inputs: Any,
+    weights: Any,
+    barriers_end_layers: bool,
+    qubits: Sequence[int] | None = None,
 ) -> Circuit:
-    """`from_qiskit`, for parameters whose default order is that of `names`."""
+    """`from_qiskit`, for parameters whose default order is that of `names`, and on these physical `qubits`."""
     input_names = _select(inputs, names, "inputs")
     weight_names = _select(weights, names, "weights")
     chosen = set(input_names + weight_names)
@@ -72,11 +78,10 @@ def read_circuit(
             f"{_listed(others)} are neither inputs nor weights; name them, or assign them values"
         )
 
-    qubits = qubits_in_use(source) if source.layout else range(source.num_qubits)
-    circuit = DeviceCircuit(qubits) if source.layout else Circuit(source.num_qubits)
+    circuit = DeviceCircuit(qubits) if qubits else Circuit(source.num_qubits)
     symbols = dict(zip(input_names, circuit.inputs(len(input_names)) if input_names else (), strict=True))
     symbols |= {name: circuit.weights(name=name) for name in weight_names + others}
-    Reader(circuit, symbols, barriers_end_layers).read(source, qubits)
+    Reader(circuit, symbols, barriers_end_layers).read(source, qubits or circuit.wires)
     return circuit
 
 
@@ -153,6 +158,10 @@ class Reader:
         # A user's own gate may bear a standard name.
         if name in GATES and (instruction.is_standard_gate() or _is_reset(instruction)):
             getattr(self.circuit, name)(*map(self._angle, instruction.params), *wires)
+            return
+        if name in OLD_NAMES and instruction.is_standard_gate():
+            angles = (math.pi / 2,) * (name == "u2") + tuple(map(self._angle, instruction.params))
+            self.circuit.instructions.append(OldGate(OLD_NAMES[name], tuple(wires), angles, old_name=name))
             return
         from qiskit.circuit import library
 

@@ -23,6 +23,13 @@ class Imaginary:
     imag: Expression
 
 
+@dataclass(frozen=True)
+class Remainder:
+    """An angle modulo a period. It is no angle here, but PennyLane hashes its operators by it."""
+
+    of: Expression
+
+
 class SymbolicArray(np.ndarray):
     """An entry stays an array without axes, as in torch, since PennyLane picks its mathematics by type."""
 
@@ -37,6 +44,8 @@ class SymbolicArray(np.ndarray):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         options.pop("out", None)  # in-place arithmetic must not reach back into earlier gates
+        if ufunc is np.remainder:
+            return self.of(np.frompyfunc(Remainder, 1, 1)(_plain(self)))
         factor = next((each for each in operands if isinstance(each, complex)), None)
         if ufunc is np.multiply and factor is not None and not factor.real and not self.ndim:
             return self.of(Imaginary(factor.imag * self.item()))
@@ -47,8 +56,10 @@ class SymbolicArray(np.ndarray):
             # A symbol is no particular number, so no gate is skipped as zero. But the norm of a state may pass
             # for 1, since amplitude_encode normalises.
             return self.is_norm and args[1] == 1
-        if function is np.linalg.norm and self.ndim == 1 and len(args) == 1 and not options.get("ord"):
-            norm = np.sqrt(np.sum(self * self))
+        if function is np.round and isinstance(self.item(0), Remainder):
+            return self
+        if function is np.linalg.norm and len(args) == 1 and set(options) <= {"axis"}:
+            norm = np.sqrt(np.sum(self * self, **options))
             norm.is_norm = True
             return norm
         return _wrapped(function(*_plain(args), **options))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..circuits.checks import Wires, as_wires
+from ..circuits.checks import Wires, as_choice, as_wires
 from ..circuits.circuit import Circuit
 from ..circuits.gates import GATES
 from ..circuits.instructions import ChannelOp, GateOp
 from .backends import as_device, check_qubits
-from .device_circuit import DeviceCircuit
+from .device_circuit import OLD_NAMES, DeviceCircuit
 from .qiskit_export import VECTORS, to_qiskit
 from .qiskit_import import Reader, qubits_in_use
 
@@ -43,12 +43,14 @@ def transpile(
     """
     device = as_device(device)
     _check_runs_on_devices(circuit)
+    if scheduling is not None:
+        as_choice(scheduling, ("alap", "asap"), "scheduling")
     source, n = to_qiskit(circuit), circuit.n_qubits
     chosen = check_qubits(circuit.wires if qubits is None else as_wires(qubits), device.n_qubits)
     if len(chosen) != n:
         raise ValueError(f"qubits must name one for each of {n} wires, got {list(chosen)}")
     target = device.target_for(max(chosen) + 1)
-    options = {"optimization_level": optimization_level, "seed_transpiler": seed}
+    options: dict[str, Any] = {"optimization_level": optimization_level, "seed_transpiler": seed}
     if qubits is None:
         chosen = _choose_qubits(source, target, options)
     layout = None if qubits is None else list(range(n))
@@ -75,17 +77,20 @@ def _check_runs_on_devices(circuit: Circuit) -> None:
             raise ValueError(f"{op} is inside ideal(), which is lost when the transpiler merges gates")
 
 
-def _run(source: QuantumCircuit, target: Target, qubits: Sequence[int], **options: Any) -> QuantumCircuit:
+def _run(
+    source: QuantumCircuit, target: Target, qubits: Sequence[int], only_route: bool = False, **options: Any
+) -> QuantumCircuit:
     """Transpile for the part of the device on `qubits`, which are numbered from 0 in the result."""
-    import qiskit
+    from qiskit.transpiler import TranspilerError, generate_preset_pass_manager
 
     try:
-        return qiskit.transpile(source, target=_part(target, qubits), **options)
-    except qiskit.transpiler.TranspilerError as error:
-        raise ValueError(
-            f"Qiskit cannot transpile the circuit onto qubits {list(qubits)}, which must be coupled where its "
-            f"wires interact: {error.message}"
-        ) from error
+        passes = generate_preset_pass_manager(target=_part(target, qubits), **options)
+        if only_route:
+            passes.translation = passes.optimization = passes.scheduling = None
+        return passes.run(source)
+    except TranspilerError as error:
+        place = "the device" if only_route else f"qubits {list(qubits)}, which must be coupled"
+        raise ValueError(f"Qiskit cannot transpile the circuit onto {place}: {error.message}") from error
 
 
 def _part(target: Target, qubits: Sequence[int]) -> Target:
@@ -97,7 +102,7 @@ def _part(target: Target, qubits: Sequence[int]) -> Target:
     part = Target(num_qubits=len(qubits), **{name: getattr(target, name) for name in timing})
     for name, places in target.items():
         operation = target.operation_from_name(name)
-        if name in (*GATES, "measure", "delay") and isinstance(operation, Instruction):
+        if name in (*GATES, *OLD_NAMES, "measure", "delay") and isinstance(operation, Instruction):
             kept = {
                 on and tuple(number[qubit] for qubit in on): properties
                 for on, properties in places.items()
@@ -113,7 +118,7 @@ def _choose_qubits(source: QuantumCircuit, target: Target, options: dict[str, An
     if source.num_qubits == target.num_qubits:
         return tuple(range(source.num_qubits))
     measured = source.measure_all(inplace=False) if "measure" in target else source
-    trial = _run(measured, target, range(target.num_qubits), **options)
+    trial = _run(measured, target, range(target.num_qubits), only_route=True, **options)
     used = qubits_in_use(trial) if trial.layout else list(range(source.num_qubits))
     if len(used) == source.num_qubits:
         return tuple(used)

@@ -130,6 +130,16 @@ def test_a_choice_of_qubits_and_a_broken_gate():
     assert_state(layer, aer_state(qc, aer.NoiseModel.from_backend(backend), [4, 2, 3]))
 
 
+def test_an_old_device_has_an_error_for_each_of_u1_u2_and_u3():
+    circuit = hq.Circuit(2).h(0).cx(0, 1).ry(0.3, 0).rz(0.2, 1)
+    mapped = hq.transpile(circuit, "essex", [0, 1])
+    qc = on_device(mapped, [], [])
+    assert {"u1", "u2", "u3"} <= set(qc.count_ops())
+    for source in ("essex", aer_model("essex")):
+        layer = hq.QuantumLayer(mapped, noise=hq.noise_from_qiskit(source))
+        assert_state(layer, aer_state(qc, aer_model("essex"), [0, 1]), atol=AER)
+
+
 def test_a_model_made_by_hand():
     model = aer.NoiseModel(["rz"])
     model.add_all_qubit_quantum_error(aer.phase_amplitude_damping_error(0.1, 0.2), ["h", "ry"])

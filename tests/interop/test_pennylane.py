@@ -153,6 +153,22 @@ def test_a_torch_layers_qnode_keeps_its_labels_noise_values_and_gradients():
     torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-10)
 
 
+def test_a_torch_layer_that_indexes_its_batch_under_a_noise_model():
+    @qml.qnode(qml.device("default.mixed", wires=2))
+    def qnode(inputs, angles):
+        qml.AmplitudeEmbedding(inputs, [0, 1], normalize=True)
+        qml.RX(inputs[:, 0] * angles[0], 0)
+        qml.RX(angles[1], 1)
+        qml.CNOT([0, 1])
+        return [qml.expval(qml.Z(wire)) for wire in range(2)]
+
+    errors = {qml.noise.op_eq(qml.RX): qml.noise.partial_wires(qml.DepolarizingChannel, 0.1)}
+    theirs = qml.qnn.TorchLayer(qml.add_noise(qnode, qml.NoiseModel(errors)), {"angles": 2})
+    layer = hq.QuantumLayer(from_pennylane(theirs, (1, 4)), init=theirs.angles)
+    x = torch.arange(1.0, 13.0).reshape(3, 4).sin()
+    torch.testing.assert_close(layer(x), theirs(x))
+
+
 def test_a_templates_class_and_a_tape():
     weights = np.random.default_rng(0).random((2, 3, 3))
     tape = qml.tape.QuantumScript([qml.StronglyEntanglingLayers(weights, range(3))])

@@ -271,6 +271,11 @@ def test_qasm_inputs_keep_their_declared_order():
     assert_same(values, np.cos([0.8, 0.3]))
 
 
+def test_qasm_physical_qubits_keep_their_numbers():
+    circuit = from_qasm('OPENQASM 3; include "stdgates.inc"; x $2;')
+    assert hq.QuantumLayer(circuit)().tolist() == [1, 1, -1]
+
+
 def test_a_qasm_2_programs_own_gate_wins_over_qiskits():
     text = '\ufeff// mine\r\nOPENQASM 2.0;\r\ninclude "qelib1.inc";\r\ngate sx a { x a; }\r\nqreg q[1];\r\nsx q[0];'
     assert hq.QuantumLayer(from_qasm(text))().item() == pytest.approx(-1)
