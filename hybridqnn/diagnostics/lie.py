@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, vstack
 from ..circuits.checks import as_count, wire_count
 from ..circuits.circuit import Circuit
 from ..circuits.paulis import MATRICES, PauliSum
-from ..circuits.states import KETS
+from ..circuits.states import KETS, as_density_matrix, as_ket, check_label
 from ..layers.base import Layer
 from .lie_closure import closure, row_space
 from .lie_generators import circuit_generators
@@ -66,11 +66,14 @@ def lie_algebra_dimension(
 
 
 def _as_state(state: Any) -> str | np.ndarray:
-    return Circuit(len(state) if isinstance(state, str) else _width(np.asarray(state)), state).initial_state
+    if isinstance(state, str):
+        check_label(state, None)
+        return state
+    return (as_ket if np.ndim(state) == 1 else as_density_matrix)(state, "sector")
 
 
 def _width(state: str | np.ndarray) -> int:
-    return len(state) if isinstance(state, str) else wire_count(np.atleast_1d(state))
+    return len(state) if isinstance(state, str) else wire_count(state)
 
 
 def _product_motion(strings: np.ndarray, label: str) -> csr_array:

@@ -11,8 +11,9 @@ import torch
 
 from ..circuits.checks import as_count
 from ..circuits.circuit import Circuit
-from ..circuits.instructions import LayerEnd, move
-from ..circuits.symbols import Scalar, Symbol, symbols_in
+from ..circuits.initialization import trainable_part
+from ..circuits.instructions import move
+from ..circuits.symbols import Scalar, Symbol
 from ..layers.base import Layer
 from ..layers.quantum_layer import QuantumLayer
 from . import points
@@ -82,20 +83,13 @@ def repeated(circuit: Circuit, times: int) -> Circuit:
     That part runs from the first gate with a weight to the end of the last layer that has one, so what prepares
     the state before it, and what changes the basis after it, stays single.
     """
-    ops = circuit.instructions
-    used = (
-        (i, symbol) for i, op in enumerate(ops) for value in op.parameters for symbol in symbols_in(value)
-    )
-    trained = [i for i, symbol in used if symbol.kind == "weight"]
-    if not trained:
-        raise ValueError(f"growing the depth needs a gate with a weight, and {circuit!r} has none")
-    stop = next((i + 1 for i in range(trained[-1], len(ops)) if isinstance(ops[i], LayerEnd)), len(ops))
-    deeper = circuit.with_instructions(ops[:stop])
+    ops, part = circuit.instructions, trainable_part(circuit)
+    deeper = circuit.with_instructions(ops[: part.stop])
     symbols: dict[Symbol, Scalar] = {symbol: symbol for symbol in circuit.input_symbols}
     for _ in range(times - 1):
         symbols.update(zip(circuit.weight_symbols, deeper.weights(circuit.n_weights), strict=True))
-        deeper.instructions += (move(op, circuit.wires, symbols) for op in ops[trained[0] : stop])
-    deeper.instructions += ops[stop:]
+        deeper.instructions += (move(op, circuit.wires, symbols) for op in ops[part])
+    deeper.instructions += ops[part.stop :]
     return deeper
 
 

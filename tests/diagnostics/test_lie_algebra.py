@@ -174,6 +174,7 @@ def test_it_bounds_the_rank_on_random_circuits(seed):
         (ising_ansatz(2, 1, "amplitude"), {"sector": True}, "depends on its input"),
         (ising_generators(3), {"sector": True}, "sector must be a label"),
         (ising_generators(3), {"sector": "++"}, "state of 3 wires, got one of 2"),
+        (ising_generators(3), {"sector": 3}, "sector must have shape"),
         (["XX"], {}, "not a Pauli string"),
         ([on_each("X", 2), on_each("X", 2) + 1e-6 * PauliSum("Z0 Z1")], {}, "cannot tell from rounding"),
     ],
