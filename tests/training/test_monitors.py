@@ -13,7 +13,14 @@ from torchmetrics import SumMetric
 
 import hybridqnn as hq
 from hybridqnn.diagnostics.gradients import random_weights
-from hybridqnn.training import Classifier, GradientVarianceMonitor, IdentityLearning, QFIMMonitor
+from hybridqnn.diagnostics.regime import REGIMES
+from hybridqnn.training import (
+    Classifier,
+    GradientVarianceMonitor,
+    IdentityLearning,
+    LandscapeMonitor,
+    QFIMMonitor,
+)
 
 pytestmark = pytest.mark.filterwarnings("error:.*Monitor on ")
 
@@ -67,6 +74,7 @@ def fit(build, *callbacks, data=(X, Y), shuffle=False, **options):
 def test_training_is_bit_identical_and_nothing_is_replayed():
     plain = fit(Own, shuffle=True, max_epochs=3)
     monitors = QFIMMonitor(), GradientVarianceMonitor(), GradientVarianceMonitor(loss=loss)
+    monitors += LandscapeMonitor(n_points=3), LandscapeMonitor(n_points=3, loss=loss)
     watched = fit(Own, *monitors, shuffle=True, max_epochs=3, logger=True)
     assert all(monitor.latest["qnn"].scalars for monitor in monitors)
     torch.testing.assert_close(dict(watched.state_dict()), dict(plain.state_dict()), rtol=0, atol=0)
@@ -138,6 +146,59 @@ def test_variances_are_those_of_the_real_loss(branching):
     torch.testing.assert_close(arrays["over_weights"], over_weights, rtol=1e-9, atol=1e-25)
 
 
+@pytest.mark.parametrize(
+    ("n_layers", "p", "name"),
+    [(1, 1e-4, "underparametrized"), (3, 1e-4, "quasi-overparametrized"), (3, 0.8, "noise-dominated")],
+)
+def test_the_regime_the_gap_and_the_capacities_are_the_library_s(events, n_layers, p, name):
+    def build():
+        return Classifier(quantum(n_layers).with_noise(hq.AfterLayer(hq.Depolarizing(p))))
+
+    layer = fit(build, QFIMMonitor(probe=X[:3], epsilon=0.1), logger=True).network
+    log, regime = events("lightning_logs/version_0"), hq.regime(layer, X[:3])
+    expected = {
+        "qfim/regime": REGIMES.index(name),
+        "qfim/rank": hq.capacity_d1(layer, X[:3]).item(),
+        "qfim/epsilon_rank": hq.epsilon_capacity(layer, X[:3], epsilon=0.1).item(),
+        "qfim/capacity_d2": hq.capacity_d2(layer, X[:3]),
+        "qfim/log10_gap": np.log10(regime.gap),
+    }
+    logged = {tag: log.Scalars(tag)[-1].value if tag in log.Tags()["scalars"] else np.inf for tag in expected}
+    assert logged == pytest.approx(expected, rel=1e-6)
+    assert log.Tensors("qfim/regime/text_summary")[-1].tensor_proto.string_val[0].decode().strip() == str(
+        regime
+    )
+
+
+def test_the_regime_is_undetermined_where_a_deeper_circuit_is_out_of_reach():
+    monitor = QFIMMonitor(probe=1, max_operations=2 * hq.qfim_cost(quantum().noiseless()).operations)
+    fit(lambda: Classifier(quantum().noiseless()), monitor, max_epochs=1)
+    report = monitor.latest["network"]
+    assert report.arrays["regime"] == "undetermined" and "deeper circuit" in report.notes[-1]
+
+
+@pytest.mark.parametrize("shots", [None, 20])
+def test_the_landscape_is_that_of_the_real_loss_without_shots(events, shots):
+    def build():
+        return Classifier(nn.Sequential(quantum().with_shots(shots), nn.Linear(2, 2)))
+
+    monitor = LandscapeMonitor(probe=(X[:5], Y[:5]), along=(3, 0), n_points=5)
+    layer, head = fit(build, monitor, logger=True).network
+    expected = hq.cost_landscape(
+        layer, X[:5], loss=lambda z: functional.cross_entropy(head(z), Y[:5]), along=(3, 0), n_points=5
+    )
+    torch.testing.assert_close(monitor.latest["network.0"].arrays["costs"], expected.costs)
+    log = events("lightning_logs/version_0")
+    assert log.Scalars("landscape/log10_rms_slope")[-1].value == pytest.approx(np.log10(expected.rms_slope))
+    assert len(log.Images("landscape/cost")) == 2 and layer.shots == shots
+
+
+def test_the_landscape_of_an_own_module_is_that_of_the_default_cost():
+    module = fit(Own, monitor := LandscapeMonitor(n_points=3), max_epochs=1).eval()
+    expected = hq.cost_landscape(module.qnn, module.before(X[:8]), along="random", n_points=3)
+    torch.testing.assert_close(monitor.latest["qnn"].arrays["costs"], expected.costs)
+
+
 def test_patches_count_towards_the_probe():
     def build():
         return Classifier(nn.Sequential(quantum(), nn.Flatten(), nn.Linear(8, 2)))
@@ -203,5 +264,7 @@ def test_bad_arguments():
         fit(Own, QFIMMonitor(layers=["head"]))
     with pytest.raises(ValueError, match="probe.*at least 1, got 0"):
         QFIMMonitor(probe=0)
+    with pytest.raises(ValueError, match=r"from 0 to 7.*got \(0, 8\)"):
+        fit(Own, LandscapeMonitor(along=(0, 8)))
     with pytest.warns(match="found no quantum layer"):
         fit(lambda: Classifier(nn.Linear(2, 2)), QFIMMonitor(), max_epochs=1)

@@ -15,7 +15,7 @@ from ...diagnostics import gradients
 from ...diagnostics.gradients import GradientVariance
 from ...layers.base import Layer
 from .base import Monitor, Report, log10
-from .probe import Loss, Probe, thin
+from .probe import Loss, Probe
 
 MOST_LAYER_TAGS = 3
 """Only so many circuit layers, from first to last, get a scalar. The picture and the raw file have them all."""
@@ -76,26 +76,15 @@ class GradientVarianceMonitor(Monitor):
             )
 
     def _of_measurements(self, name: str, layer: Layer, probe: Probe, report: Report) -> Variances:
-        x = thin(probe.inputs(name, self.probe_size), self.probe_size)
-        source = (
-            "no input" if x is None else "the probe" if probe.run or probe.given else "the last step's inputs"
-        )
-        report.notes.append(
-            f"The cost is {gradients.DEFAULT_COST} on {source}, not the training loss. "
-            "For that, pass loss=fn(module, batch), and let any probe= hold the targets."
-        )
-        report.arrays["cost"] = gradients.DEFAULT_COST
+        x = self.inputs(name, probe)
+        self.note_cost(layer, probe, report)
         yield "over_weights", gradients.gradient_variance(layer, x, n_samples=self.n_samples)
         if x is not None and len(x) > 1:
             yield "over_samples", gradients.sample_gradient_variance(layer, x)
 
     def _of_loss(self, name: str, layer: Layer, probe: Probe, loss: Loss, report: Report) -> Variances:
-        count = len(probe)
-        if self.probe_size is not None and (rows := probe.inputs(name, 1)) is not None:
-            # A loss needs all of a sample's patches, and a variance needs two samples.
-            count = min(count, max(2, self.probe_size // len(rows)))
-        cost = report.arrays["cost"] = "the training loss" if self.loss is None else "the given loss"
-        report.notes.append(f"The cost is {cost} on a batch of {count}, with {self.n_samples} weight draws.")
+        count = self.loss_batch_size(name, probe)
+        self.note_cost(layer, probe, report, count)
 
         def variance(weights: Tensor, indices: Tensor | None = None) -> GradientVariance:
             def row_cost(weight: Tensor, index: Any = torch.arange(count)) -> Tensor:  # noqa: B008

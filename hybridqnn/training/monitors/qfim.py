@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...diagnostics.classical_fisher import classical_fisher
 from ...diagnostics.qfim import qfim_cost
-from ...diagnostics.spectrum import epsilon_rank, qfim_spectrum, rank
+from ...diagnostics.regime import REGIMES, Saturation, regime_of_spectra, saturation
+from ...diagnostics.spectrum import eigenvalues, epsilon_rank, qfim_spectrum, rank, without_rounding
 from ...diagnostics.states import purity
 from ...layers.base import Layer
 from .base import Monitor, Report, log10
-from .probe import Probe, thin
+from .probe import Probe
 
 
 class QFIMMonitor(Monitor):
-    """Logs each quantum layer's QFIM spectrum under `qfim/`. Scalars are means over the probe's inputs.
+    """Logs each quantum layer's QFIM spectrum, capacities and regime under `qfim/`, over the probe's inputs.
 
     Args:
         layers: Names as in `named_modules()`, or the layers themselves. By default all that have weights.
@@ -52,10 +55,11 @@ class QFIMMonitor(Monitor):
     def _reset(self) -> None:
         super()._reset()
         self._noiseless: dict[str, Layer] = {}
+        self._saturations: dict[str, Saturation | None] = {}
 
     @torch.no_grad()
     def measure(self, name: str, layer: Layer, probe: Probe, report: Report) -> None:
-        x = thin(probe.inputs(name, self.probe_size), self.probe_size)
+        x = self.inputs(name, probe)
         if name not in self._noiseless:
             self._noiseless[name] = layer.noiseless()
         noisy = self._spectra(layer, x, "noisy", report)
@@ -64,9 +68,9 @@ class QFIMMonitor(Monitor):
         noiseless = self._spectra(self._noiseless[name], x, "noiseless", report)
         curves = {}
         if noisy is not None:
-            curves["with noise"] = _nonzero(noisy).mean(0)
+            curves["with noise"] = without_rounding(noisy).mean(0)
             report.arrays["eigenvalues"] = noisy
-            report.histograms["log10_spectrum"] = _nonzero(noisy)
+            report.histograms["log10_spectrum"] = without_rounding(noisy)
             report.scalars |= {
                 "log10_largest_eigenvalue": log10(noisy[:, 0].mean()),
                 "log10_trace": log10(noisy.sum(-1).mean()),
@@ -74,7 +78,7 @@ class QFIMMonitor(Monitor):
                 "epsilon_rank": _mean(epsilon_rank(noisy, self.epsilon)),
             }
         if noiseless is not None:
-            curves["noiseless"] = _nonzero(noiseless).mean(0)
+            curves["noiseless"] = without_rounding(noiseless).mean(0)
             report.arrays["noiseless_eigenvalues"] = noiseless
             report.scalars["noiseless_rank"] = _mean(rank(noiseless))
             report.scalars["noiseless_log10_trace"] = log10(noiseless.sum(-1).mean())
@@ -86,6 +90,11 @@ class QFIMMonitor(Monitor):
         if x is not None:
             report.arrays["inputs"] = x.cpu()
         self._measure_purity(layer, x, report)
+        if noisy is not None:
+            fisher = classical_fisher(layer, x)
+            report.scalars["capacity_d2"] = _mean(rank(eigenvalues(fisher if x is None else fisher.mean(0))))
+        if noisy is not None and noiseless is not None:
+            self._measure_regime(name, x, noisy[: len(noiseless)], noiseless, report)
 
     def _spectra(self, layer: Layer, x: Tensor | None, kind: str, report: Report) -> Tensor | None:
         """Eigenvalues of shape (inputs, M), on as many of the inputs as the limits allow."""
@@ -104,6 +113,23 @@ class QFIMMonitor(Monitor):
         )
         return None
 
+    def _measure_regime(
+        self, name: str, x: Tensor | None, noisy: Tensor, noiseless: Tensor, report: Report
+    ) -> None:
+        if name not in self._saturations:  # it belongs to the circuit and not to the weights
+            layer = self._noiseless[name]
+            cost = qfim_cost(layer, len(noiseless))
+            # At four times the depth, four times as many tangents pass four times as many gates.
+            fits = 16 * cost.operations <= self.max_operations and 4 * cost.bytes <= self.max_bytes
+            self._saturations[name] = saturation(layer, x) if fits else None
+        if self._saturations[name] is None:
+            report.notes.append("The regime needs the QFIM of a deeper circuit, which is beyond the limits.")
+        regime = regime_of_spectra(noisy, noiseless, self._saturations[name])
+        report.scalars["regime"], report.texts["regime"] = float(REGIMES.index(regime.name)), str(regime)
+        report.arrays |= {"regime": regime.name, "gap": regime.gap, "retained": regime.retained}
+        if math.isfinite(regime.gap):
+            report.scalars["log10_gap"] = log10(regime.gap)
+
     def _measure_purity(self, layer: Layer, x: Tensor | None, report: Report) -> None:
         needed = 4 * 16 * 4**layer.n_qubits  # a few complex matrices
         count = int(self.max_bytes // needed)
@@ -111,11 +137,6 @@ class QFIMMonitor(Monitor):
             report.scalars["purity"] = _mean(purity(layer.density_matrix(None if x is None else x[:count])))
         else:
             report.problems.append(f"the purity is out of reach: it needs {needed:.1e} bytes")
-
-
-def _nonzero(spectra: Tensor) -> Tensor:
-    """The spectra with what is only rounding error, and so not counted in the rank, set to zero."""
-    return spectra * (torch.arange(spectra.shape[-1]) < rank(spectra)[:, None])
 
 
 def _mean(values: Tensor) -> float:

@@ -1,0 +1,107 @@
+"""The loss on a plane through the current weights, during training."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from torch import Tensor, nn
+
+from ...diagnostics import points
+from ...diagnostics.gradients import map_rows
+from ...diagnostics.landscape import Landscape, Plane, cost_landscape
+from ...layers.base import Layer
+from ...plots.diagnostics import plot_landscape
+from .base import Monitor, Report, log10
+from .overview import quantum_layers
+from .probe import Loss, Probe
+
+_PIECE = 64
+"""Points of the grid in one run of the module, whose classical layers may be large."""
+
+
+class LandscapeMonitor(Monitor):
+    """Logs the cost landscape around each quantum layer's weights under `landscape/`. All other weights stay.
+
+    Args:
+        layers: Names as in `named_modules()`, or the layers themselves. By default all that have weights.
+        probe: How many inputs to the layer are used, or a batch of your own.
+        every_n_epochs: The interval between measurements.
+        loss: A function of (module, batch) with no side effects. By default the training loss of a `Task`, and
+            for any other module the mean of the layer's measurements.
+        along: The indices of two weights, two directions, or "random" for the same two random ones each time.
+        span: The grid reaches this far to each side, in radians.
+        n_points: The number of points on a side.
+    """
+
+    group = "landscape"
+    headlines = ("flatness",)
+
+    def __init__(
+        self,
+        layers: Any = None,
+        probe: Any = 16,
+        every_n_epochs: int = 1,
+        loss: Callable[[Any, Any], Tensor] | None = None,
+        along: Any = "random",
+        span: float = math.pi,
+        n_points: int = 21,
+    ) -> None:
+        super().__init__(layers, probe, every_n_epochs, loss)
+        self._grid = {"along": along, "span": span, "n_points": n_points, "seed": 0}
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_fit_start(trainer, pl_module)
+        for layer in self._layers.values():  # so that a wrong option is refused before the training
+            self._plane(layer)
+
+    @torch.no_grad()
+    def measure(self, name: str, layer: Layer, probe: Probe, report: Report) -> None:
+        if probe.loss is None:
+            landscape = cost_landscape(layer, self.inputs(name, probe), **self._grid)
+            self.note_cost(layer, probe, report)
+        else:
+            landscape = self._of_loss(name, layer, probe, probe.loss, report)
+        report.scalars |= {"flatness": landscape.flatness, "log10_rms_slope": log10(landscape.rms_slope)}
+        plane = landscape.plane
+        report.arrays |= {"costs": landscape.costs, "offsets": plane.offsets}
+        report.arrays |= {"center": plane.center, "directions": plane.directions}
+        report.pictures["cost"] = lambda: _pixels(landscape, name)
+
+    def _plane(self, layer: Layer) -> Plane:
+        return Plane.through(points.weights(layer, None), **self._grid)
+
+    def _of_loss(self, name: str, layer: Layer, probe: Probe, loss: Loss, report: Report) -> Landscape:
+        count, plane = self.loss_batch_size(name, probe), self._plane(layer)
+        self.note_cost(layer, probe, report, count)
+
+        def cost(weight: Tensor) -> Tensor:
+            return probe.replay(loss, probe.samples(torch.arange(count)), {name: weight})
+
+        with _without_shots(probe.module):
+            costs = [map_rows(cost, piece) for piece in plane.weights.to(layer.weight).split(_PIECE)]
+        return Landscape.of(plane, torch.cat(costs))
+
+
+@contextmanager
+def _without_shots(module: nn.Module) -> Iterator[None]:
+    """Shot noise would look like slope."""
+    sampled = {name: layer for name, layer in quantum_layers(module).items() if layer.shots}
+    try:
+        for name, layer in sampled.items():
+            module.set_submodule(name, layer.with_shots(None))
+        yield
+    finally:
+        for name, layer in sampled.items():
+            module.set_submodule(name, layer)
+
+
+def _pixels(landscape: Landscape, title: str) -> np.ndarray:
+    (canvas := FigureCanvasAgg(plot_landscape(landscape, title))).draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
