@@ -24,6 +24,17 @@ def swept():
     return L(circuit.channel(hq.BitFlip(2 * circuit.inputs(1)[0]), 0))
 
 
+def resized():
+    layer = angles()
+    layer.weight.data = torch.zeros(3)
+    return layer
+
+
+def of_input(function):
+    circuit = C(1)
+    return L(circuit.ry(function(circuit.inputs(1)[0]), 0))
+
+
 def states():
     return L(C(1).state_input())
 
@@ -84,6 +95,12 @@ CASES = [
     (lambda: angles()([[0, 1], [math.inf, 0]]), "inf at index \\[1, 0\\]"),
     (lambda: angles()([0, 1], weight=torch.ones(3)), "weight must have shape \\(..., 4\\), got \\(3,\\)"),
     (lambda: angles()(torch.ones(5, 2), weight=torch.ones(3, 4)), "\\(5,\\).*\\(3,\\).*must broadcast"),
+    (lambda: resized()([0, 1]), "weight must have shape \\(..., 4\\), got \\(3,\\)"),
+    (lambda: angles(measure={"Z0", "Z1"}), "set, which has no order"),
+    (lambda: of_input(np.arcsin)([[0.5], [1.01]]), "arcsin\\(x\\[0\\]\\) has no finite value for sample 1"),
+    (lambda: of_input(np.tanh), "tanh of x\\[0\\] is not supported.* sin, cos"),
+    (lambda: states()([[2.0, 0], [0, -1]]), "-1 on its diagonal"),
+    (lambda: C(1).append(C(1, np.eye(2) / 2)), "cannot take along"),
     (lambda: L(C(1))(torch.ones(1)), "declares no inputs"),
     (
         lambda: L(hardware_efficient(1, 1, encoding="amplitude"))([[1, 0], [0, 0]]),

@@ -1,6 +1,8 @@
 """Cases with a known answer, each of a kind that simulators have got wrong."""
 
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -150,3 +152,48 @@ def test_angles_of_any_size_are_exact_to_rounding(size):
     x = np.random.default_rng(0).uniform(-size, size, (20_000, 1))
     with torch.no_grad():
         close(layer.with_noise(hq.AtEnd(hq.BitFlip(0)))(x), np.hstack([np.cos(x), np.sin(x)]), atol=4e-16)
+
+
+def test_deep_and_shared_expressions():
+    circuit = hq.Circuit(2)
+    x, average = circuit.inputs(2000), 0
+    for value in x:
+        average = 0.999 * average + value / 1000
+    doubled = x[0]
+    for _ in range(24):  # as a tree, it has 2^24 leaves
+        doubled = 2 * doubled * doubled - 1
+    layer = hq.QuantumLayer(circuit.ry(average, 0).ry(doubled, 1)).double()
+    assert len(str(layer.circuit)) < 400
+    expected = [math.cos(0.5 * (1 - 0.999**2000)), math.cos(-0.5)]
+    for twin in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+        close(twin(np.full(2000, 0.5)), expected, atol=1e-12)
+
+
+def test_powers_of_zero():
+    circuit = hq.Circuit(1)
+    (x,), w = circuit.inputs(1), circuit.weights(2)
+    layer = hq.QuantumLayer(circuit.ry(x**1.5 + x ** w[0] + w[1], 0), init=[2.5, 0.75]).double()
+    zero = torch.zeros(1, dtype=torch.float64, requires_grad=True)
+    close(torch.cat(torch.autograd.grad(layer(zero), (zero, layer.weight))), [0, 0, -math.sin(0.75)])
+    close(hq.qfim(layer, zero), [[0, 0], [0, 1]])
+
+
+def inverted_inside_ideal():
+    with (circuit := hq.Circuit(2)).ideal():
+        return hq.QuantumLayer(circuit.inverse().x(0), noise=hq.AfterGate(hq.BitFlip(0.25)))
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: hq.QuantumLayer(hq.Circuit(2), {"Z0 Z1": 0.5, "Z0": 2 + 0j}), [2.5]),
+        (lambda: hq.QuantumLayer(hq.Circuit(2).channel(hq.PauliChannel({"X0 I1": 0.25}), [1, 0])), [1, 0.5]),
+        (lambda: hq.QuantumLayer(hq.Circuit(2).evolve(1, 0 * hq.PauliSum("X0"))), [1, 1]),
+        (lambda: hq.QuantumLayer(hq.Circuit(2).x(0).append(hq.Circuit(2, "+1"))), [-1, -1]),
+        (lambda: hq.QuantumLayer(hq.Circuit(2).channel(hq.BitFlip(1), torch.tensor(1))), [1, -1]),
+        (lambda: hq.QuantumLayer(hq.Circuit(2), (torch.tensor(2.0) * hq.PauliSum("Z0") - "X1") ** 2), [5]),
+        (inverted_inside_ideal, [-0.5, 1]),
+    ],
+)
+def test_natural_spellings(make, expected):
+    close(make()(), expected, atol=1e-7)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
@@ -162,7 +163,10 @@ class PauliChannel(Channel):
     def __init__(self, probabilities: dict[str, Strength], trainable: bool = False) -> None:
         if not isinstance(probabilities, Mapping) or not probabilities:
             raise ValueError(f'PauliChannel takes a dict such as {{"X0": 0.01}}, got {probabilities!r}')
-        width = 1 + max((wire for text in probabilities for wire, _ in parse_string(text)), default=0)
+        for text in probabilities:
+            parse_string(text)
+        # An index counts also where its letter is I: "X0 I1" leaves the second of two wires alone.
+        width = 1 + max(map(int, re.findall("[0-9]+", " ".join(probabilities))), default=0)
         super().__init__(probabilities, trainable, n_wires=width, n_trainable=len(probabilities))
 
     def check(self, *values: Any) -> None:

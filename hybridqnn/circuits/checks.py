@@ -23,7 +23,8 @@ def as_count(value: Any, what: str, least: int = 1) -> int:
 
 def as_wires(wires: Wires, n_qubits: int | None = None) -> tuple[int, ...]:
     """Return distinct wires as a tuple, each below `n_qubits` if that is known."""
-    given = tuple(wires) if isinstance(wires, Iterable) and not isinstance(wires, str) else (wires,)
+    many = isinstance(wires, Iterable) and not isinstance(wires, str) and getattr(wires, "ndim", 1) > 0
+    given = tuple(wires) if many else (wires,)  # type: ignore[arg-type]
     checked = tuple(as_count(wire, "a wire", least=0) for wire in given)
     for wire in checked:
         if n_qubits is not None and wire >= n_qubits:

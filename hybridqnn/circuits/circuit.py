@@ -36,6 +36,9 @@ class Circuit(GateMethods):
     Methods that add something return the circuit, so they chain.
     """
 
+    origin: Circuit | None = None
+    """The circuit that this one was compiled from, to which stored weights belong."""
+
     def __init__(self, n_qubits: int, initial_state: Any = None) -> None:
         self.n_qubits = as_count(n_qubits, "n_qubits")
         self.initial_state: str | np.ndarray
@@ -119,9 +122,8 @@ class Circuit(GateMethods):
     def evolve(self, angle: Scalar, hamiltonian: PauliSum | str) -> Self:
         """exp(-i·angle·H), with no factor of one half. It is exact, and one gate to the noise rules."""
         hamiltonian = PauliSum(hamiltonian)
-        if not commuting_parts(hamiltonian):
-            raise ValueError(f"evolve needs a term other than the identity, got {hamiltonian}")
-        return self._gate("evolve", (angle,), hamiltonian.wires, hamiltonian)
+        commuting_parts(hamiltonian)  # refuses what is too wide
+        return self._gate("evolve", (angle,), hamiltonian.wires or self.wires, hamiltonian)
 
     def channel(self, channel: Channel, wires: Wires) -> Self:
         """Put a channel here. One that acts on one wire acts on each of `wires`."""
@@ -179,9 +181,10 @@ class Circuit(GateMethods):
     def append(
         self, other: Circuit, wires: Wires | None = None, inputs: Any = None, weights: Any = None
     ) -> Self:
-        """Add the operations of `other`, its wire i on `wires[i]`. Its initial state is not taken along.
+        """Add the operations of `other`, its wire i on `wires[i]`.
 
-        `inputs` and `weights` stand in for its symbols, in order; left out, new ones are declared.
+        `inputs` and `weights` stand in for its symbols, in order; left out, new ones are declared. Its initial
+        state carries over to wires that are still in their default state, untouched.
         """
         wires = as_wires(other.wires if wires is None else wires, self.n_qubits)
         if len(wires) != other.n_qubits:
@@ -198,6 +201,7 @@ class Circuit(GateMethods):
             if len(ours) != len(theirs):
                 raise ValueError(f"the appended circuit has {len(theirs)} {kind}, got {len(ours)}")
             symbols.update(zip(theirs, ours, strict=True))
+        joined._adopt_start(other, wires)
         if other.encoding:
             start, amplitudes = [wires[wire] for wire in other.encoding.wires], other.encoding.amplitudes
             if amplitudes is None:
@@ -211,8 +215,24 @@ class Circuit(GateMethods):
             if self._ideal and not isinstance(op, ChannelOp):
                 op = replace(op, ideal=True)
             joined.instructions.append(op)
-        vars(self).update(vars(joined))
+        vars(self).update(vars(joined), _ideal=self._ideal)
         return self
+
+    def _adopt_start(self, other: Circuit, wires: tuple[int, ...]) -> None:
+        theirs = other.initial_state
+        if not isinstance(self.initial_state, str) or (isinstance(theirs, str) and set(theirs) == {"0"}):
+            return
+        used = {wire for op in self.instructions if not isinstance(op, LayerEnd) for wire in op.wires}
+        used.update(self.encoding.wires if self.encoding else ())
+        labels = list(self.initial_state)
+        for i, wire in enumerate(wires):
+            if wire not in used and labels[wire] == "0":
+                if not isinstance(theirs, str):
+                    raise ValueError(
+                        "append cannot take along a ket or matrix as initial_state; give it to Circuit"
+                    )
+                labels[wire] = theirs[i]
+        self.initial_state = "".join(labels)
 
     def inverse(self) -> Self:
         """A new circuit with the same symbols that undoes this one's gates, layer by layer."""
@@ -235,7 +255,7 @@ class Circuit(GateMethods):
     def with_instructions(self, instructions: Iterable[Instruction]) -> Self:
         """A new circuit with the same start and symbols, and these instructions."""
         twin = copy.copy(self)
-        twin.instructions = list(instructions)
+        twin.instructions, twin._ideal = list(instructions), False
         twin.input_symbols, twin.weight_symbols = list(self.input_symbols), list(self.weight_symbols)
         return twin
 

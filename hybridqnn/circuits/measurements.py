@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,11 +70,21 @@ Measurement = PauliSum | Projector | Hermitian | Probabilities | State
 Measure = str | Measurement | Iterable[str | Measurement] | None
 
 
+def as_list(measure: Any) -> list[Any]:
+    if isinstance(measure, Set):
+        raise TypeError("measure is a set, which has no order for the output's columns; give a list")
+    return (
+        list(measure)
+        if isinstance(measure, Iterable) and not isinstance(measure, str | Mapping)
+        else [measure]
+    )
+
+
 def resolve(measure: Measure, n_qubits: int) -> tuple[Measurement, ...]:
     """Check measurements against a circuit, and return them with strings parsed and wires filled in."""
     if measure is None:
         measure = [f"Z{wire}" for wire in range(n_qubits)]
-    given = list(measure) if isinstance(measure, Iterable) and not isinstance(measure, str) else [measure]
+    given = as_list(measure)
     if not given:
         raise ValueError("measure is empty; give at least one measurement, or None for Z on each wire")
     if len(given) > 1 and any(isinstance(each, State) for each in given):
@@ -83,7 +93,7 @@ def resolve(measure: Measure, n_qubits: int) -> tuple[Measurement, ...]:
 
 
 def _resolve_one(measurement: Any, n_qubits: int) -> Measurement:
-    if isinstance(measurement, str):
+    if isinstance(measurement, str | Mapping):
         measurement = PauliSum(measurement)
     if not isinstance(measurement, Measurement):
         raise TypeError(

@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
-from numbers import Real
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from .checks import wire_count
-from .symbols import Expression, as_scalar
+from .checks import as_count, wire_count
+from .symbols import Expression, as_scalar, is_scalar
 
 LETTERS = "IXYZ"
 MATRICES = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
@@ -132,12 +131,12 @@ class PauliSum:
         )
 
     def __add__(self, other: Any) -> PauliSum:
-        if not isinstance(other, PauliSum | Real):
+        if not (isinstance(other, PauliSum | str) or is_scalar(other)):
             return NotImplemented
         return PauliSum.from_terms([*self._terms.items(), *_as_sum(other)._terms.items()])
 
     def __mul__(self, other: Any) -> PauliSum:
-        if not isinstance(other, PauliSum | Real):
+        if not (isinstance(other, PauliSum | str) or is_scalar(other)):
             return NotImplemented
         products = []
         for right, b in _as_sum(other)._terms.items():
@@ -157,10 +156,15 @@ class PauliSum:
         return self * -1.0
 
     def __sub__(self, other: Any) -> PauliSum:
-        return self + -other
+        return self + -_as_sum(other)
 
     def __rsub__(self, other: Any) -> PauliSum:
         return -self + other
+
+    def __pow__(self, power: int) -> PauliSum:
+        return reduce(
+            PauliSum.__mul__, [self] * as_count(power, "a PauliSum's power", least=0), PauliSum("I")
+        )
 
     def __truediv__(self, divisor: float) -> PauliSum:
         return self * (1 / divisor)
@@ -176,7 +180,7 @@ class PauliSum:
 
 
 def _as_sum(value: Any) -> PauliSum:
-    return value if isinstance(value, PauliSum) else PauliSum({"I": value})
+    return PauliSum(value if isinstance(value, PauliSum | str) else {"I": value})
 
 
 def _collect(pairs: Iterable[tuple[PauliString, Any]]) -> dict[PauliString, Any]:

@@ -47,6 +47,10 @@ def qfim(
         wires: Take the reduced state on these wires.
         wrt: "weight" for the M weights, or "input" for the M input columns, as in sensing.
     """
+    if not isinstance(layer, Layer):
+        raise TypeError(
+            f"qfim takes one quantum layer with that layer's own input, got {type(layer).__name__}"
+        )
     if not 0 <= cutoff < 1:
         raise ValueError(f"cutoff must be at least 0 and below 1, got {cutoff}")
     batch, leading = layer.batch(x, weight)
@@ -81,7 +85,7 @@ def qfim_cost(layer: Layer, n_inputs: int = 1, *, wires: Wires | None = None, wr
 
 def _count(layer: Layer, wrt: str) -> int:
     if as_choice(wrt, ("weight", "input"), "wrt") == "weight":
-        return len(layer.weight)
+        return layer.weight.shape[-1]
     if layer.input_shape is None or len(layer.input_shape) > 1:
         raise ValueError("wrt='input' needs a circuit that declares inputs with circuit.inputs")
     return layer.input_shape[0]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..circuits.symbols import FUNCTIONS, Call, Scalar, Symbol
+from ..circuits.symbols import FUNCTIONS, Call, Scalar, Symbol, fold
 
 Value = tuple[float, int]
 """A constant times a register. Register 0 holds 1, so constants and changes of sign cost nothing."""
@@ -48,16 +48,17 @@ class Tape:
         self.reads_inputs = [False]
 
     def value(self, scalar: Scalar) -> Value:
-        if isinstance(scalar, Symbol):
-            return 1.0, self._record(scalar.kind, scalar.index)
-        if not isinstance(scalar, Call):
-            return float(scalar), 0
-        operands = [self.value(operand) for operand in scalar.operands]
-        if scalar.name == "add":
+        return fold(scalar, self._leaf, self._call)
+
+    def _leaf(self, leaf: Symbol | float) -> Value:
+        return (1.0, self._record(leaf.kind, leaf.index)) if isinstance(leaf, Symbol) else (float(leaf), 0)
+
+    def _call(self, call: Call, operands: list[Value]) -> Value:
+        if call.name == "add":
             return self.dot((operand, ONE) for operand in operands)
-        if scalar.name == "multiply":
+        if call.name == "multiply":
             return self.dot([(operands[0], operands[1])])
-        return self.apply(scalar.name, operands[0])
+        return self.apply(call.name, operands[0])
 
     def apply(self, name: str, argument: Value) -> Value:
         scale, register = argument

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp
 from ..circuits.states import is_readable
-from ..circuits.symbols import Expression
+from ..circuits.symbols import Expression, Scalar
 from ..engine.batch import Batch
 
 STATE_TOLERANCE = 1e-3
@@ -34,11 +34,14 @@ def as_input(x: Any, shape: tuple[int, ...] | None, like: Tensor) -> Tensor | No
     x = as_tensor(x, shape, like, "the input")
     if len(shape) == 2 and can_check(x) and x.numel():
         states = x.detach()
-        traces = states.diagonal(0, -2, -1).sum(-1).flatten()
+        diagonals = states.diagonal(0, -2, -1)
+        traces = diagonals.sum(-1).flatten()
         if abs((worst := traces[(traces - 1).abs().argmax()].item()) - 1) > STATE_TOLERANCE:
             raise ValueError(
                 f"an input state has trace {worst.real:.6g}, not 1; pure_state turns kets into states"
             )
+        if (lowest := diagonals.real.min().item()) < -STATE_TOLERANCE:
+            raise ValueError(f"an input state has {lowest:.6g} on its diagonal, where probabilities stand")
         if not _is_hermitian(states):
             raise ValueError("an input state is not Hermitian; pure_state turns kets into density matrices")
     return x
@@ -124,3 +127,11 @@ def check_strengths(uses: list[ChannelOp], batch: Batch) -> None:
     if can_check(batch.weight):
         for op in uses:
             op.channel.check(*(batch.value(value).numpy(force=True) for value in op.parameters))
+
+
+def check_domains(expressions: list[Scalar], batch: Batch, result: Tensor) -> None:
+    """If the result is not finite, name the expression that is to blame."""
+    if can_check(result) and not _is_finite(result.detach()):
+        for expression in expressions:
+            if len(rows := (~batch.value(expression).isfinite()).nonzero()):
+                raise ValueError(f"{expression} has no finite value for sample {rows[0].item()}")

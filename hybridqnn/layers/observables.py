@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..circuits.measurements import Measure, Measurement, resolve, width
+from ..circuits.measurements import Measure, Measurement, as_list, resolve, width
 from ..circuits.paulis import PauliSum
 from ..circuits.trainable_observable import TrainableObservable
 from ..engine.constants import Constant
@@ -28,8 +28,7 @@ class Observables(nn.ParameterList):
     """
 
     def __init__(self, measure: Measured, n_qubits: int) -> None:
-        many = isinstance(measure, Iterable) and not isinstance(measure, str)
-        given: list[Any] = list(measure) if many else [measure]  # type: ignore[arg-type]
+        given = as_list(measure)
         trained = [each for each in given if isinstance(each, TrainableObservable)]
         super().__init__(torch.tensor(each.start) for each in trained)
         self.trained = trained

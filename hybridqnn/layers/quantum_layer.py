@@ -13,13 +13,21 @@ from ..circuits.checks import Wires, as_wires
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, GateOp
 from ..circuits.measurements import State, width
-from ..circuits.symbols import symbols_in
+from ..circuits.symbols import can_fail, symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..noise.readout import confusions
 from ..noise.rules import Noise, add_noise, plain_rules
 from ..noise.scaled import Scaled, amplified_uses, scale_channels
-from .arguments import as_input, as_tensor, check_strengths, flatten, symbolic_channels
+from .arguments import (
+    as_input,
+    as_tensor,
+    can_check,
+    check_domains,
+    check_strengths,
+    flatten,
+    symbolic_channels,
+)
 from .base import Layer
 from .observables import Measured, Observables
 from .outputs import Outputs
@@ -58,7 +66,10 @@ class QuantumLayer(Layer):
         self._measurements, self._combines = self.observables.plain, bool(self.observables)
         self._noisy = add_noise(self._circuit, self._noise)
         self._symbolic = symbolic_channels(self._noisy)
-        self.n_qubits = circuit.n_qubits
+        self._partial = [
+            value for op in self._noisy.instructions for value in op.parameters if can_fail(value)
+        ]
+        self.n_qubits, self._weight_shape = circuit.n_qubits, (circuit.n_weights,)
         self.input_shape = (circuit.n_inputs,) if circuit.n_inputs else None
         if circuit.encoding and circuit.takes_states:
             self.input_shape = (2 ** len(circuit.encoding.wires),) * 2
@@ -126,7 +137,7 @@ class QuantumLayer(Layer):
     def batch(self, x: Any = None, weight: Any = None) -> tuple[Batch, tuple[int, ...]]:
         own, strengths = self.weight, self.strengths
         x = as_input(x, self.input_shape, own)
-        weight = as_tensor(own if weight is None else weight, own.shape[-1:], own, "weight")
+        weight = as_tensor(own if weight is None else weight, self._weight_shape, own, "weight")
         if strengths.channels:
             weight = strengths.join(weight)
         dtype = torch.float64 if own.dtype is torch.float64 else torch.float32
@@ -150,6 +161,8 @@ class QuantumLayer(Layer):
         for hook in self._call_hooks.values():
             hook(self, self.as_input(x))
         result = (self._plans.get(state_wires) or self._plan(state_wires))(batch)
+        if self._partial:
+            check_domains(self._partial, batch, result)
         for hook in self._result_hooks.values():
             hook(self, x, weight, result)
         if self._combines and state_wires is None:
@@ -185,16 +198,17 @@ class QuantumLayer(Layer):
         return f"{self._circuit!r}, n_outputs={self.n_outputs}, noise={list(self._noise)}{shots}"
 
     def _structure(self) -> Any:
+        circuit = self._circuit.origin or self._circuit
         gates = [
             (
                 op.name,
                 op.wires,
                 sorted({(s.kind, s.index) for value in op.parameters for s in symbols_in(value)}),
             )
-            for op in self._circuit.instructions
+            for op in circuit.instructions
             if isinstance(op, GateOp)
         ]
-        return self.n_qubits, gates
+        return circuit.n_qubits, gates
 
 
 def _initial_weights(count: int, init: Any) -> Tensor:
@@ -209,4 +223,6 @@ def _initial_weights(count: int, init: Any) -> Tensor:
     values = torch.as_tensor(values).detach()
     if values.ndim and values.numel() != count:
         raise ValueError(f"init has {values.numel()} values, but the circuit has {count} weights")
+    if can_check(values) and not values.isfinite().all():
+        raise ValueError("init holds NaN or infinity; weights must be finite")
     return weights.copy_(values.flatten())
