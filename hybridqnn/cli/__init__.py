@@ -4,14 +4,37 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+
+from ..circuits.checks import as_choice
+
+_COMMANDS = {
+    "fit": ("training", "Train from a config, or resume a checkpoint, then test"),
+    "validate": ("training", "Score a checkpoint on the validation data"),
+    "test": ("training", "Score a checkpoint on the test data"),
+    "predict": ("training", "Write a checkpoint's predictions as CSV"),
+    "diagnose": ("remedies", "Measure whether a model will train, without training it"),
+    "robustness": ("remedies", "Score a checkpoint against the strength of the noise"),
+    "sweep": ("studies", "Train over a grid of config keys and seeds, on local processes or on Dask"),
+    "study": ("studies", "Run a paper's experiments: overparametrization or hqnet"),
+}
+"""Each one's module, which is imported only when it is used, and its line in the help."""
 
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a subcommand. Bad input ends in one line and exit status 2."""
-    from .training import train
-
+    name, *options = (sys.argv[1:] if args is None else args) or ["--help"]
+    if name in ("-h", "--help"):
+        lines = (f"  {command:<12}{text}" for command, (_, text) in _COMMANDS.items())
+        print("usage: hybridqnn COMMAND [options]", "", *lines, "", "Each command has a --help.", sep="\n")
+        return
     try:
-        train(list(sys.argv[1:] if args is None else args))
-    except (ValueError, OSError, MemoryError) as error:
+        home, _ = _COMMANDS[as_choice(name, _COMMANDS, "the command")]
+        module = import_module(f".{home}", __name__)
+        if home == "training":  # LightningCLI reads the command's name itself
+            module.train([name, *options])
+        else:
+            getattr(module, name)(options)
+    except (ValueError, OSError, MemoryError, ImportError) as error:
         print(f"error: {error}", file=sys.stderr)
         raise SystemExit(2) from error

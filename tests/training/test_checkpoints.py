@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import hybridqnn as hq
+from hybridqnn.files import claim_version, write_atomically
 from hybridqnn.training import Classifier, HybridClassifier, SklearnData, Trainer
-from hybridqnn.training.files import claim_version, write_atomically
 
 
 def weights(version):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import hybridqnn as hq
+from hybridqnn.files import write_table
 from hybridqnn.training import (
     ArrayData,
     Classifier,
@@ -16,7 +17,6 @@ from hybridqnn.training import (
     Regressor,
     SklearnData,
 )
-from hybridqnn.training.predictions import write_table
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import os
 from pathlib import Path
+from typing import Any
 
 
 def write_atomically(path: str | Path, content: bytes) -> None:
@@ -17,6 +20,18 @@ def write_atomically(path: str | Path, content: bytes) -> None:
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise OSError(error.errno, f"cannot write {path}: {error.strerror}") from error
+
+
+def write_table(path: Path, columns: dict[str, list[Any]]) -> None:
+    text = io.StringIO()
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    csv.writer(text).writerows(map(_as_cell, row) for row in rows)
+    write_atomically(path, text.getvalue().encode())
+
+
+def _as_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
 
 def claim_version(parent: Path) -> int:

@@ -1,0 +1,111 @@
+"""The subcommands study and sweep, and what they print."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import shlex
+import sys
+import time
+from typing import Any
+
+from jsonargparse import get_loader
+from yaml import YAMLError
+
+from ..studies import HQNet, Overparametrization, Study
+from .parser import Parser
+
+_PAPERS = {paper.name: paper for paper in (Overparametrization, HQNet)}
+_SHOWN_FAILURES = 10
+
+
+def study(args: list[str]) -> None:
+    parser = Parser(prog="hybridqnn study", description="Run a paper's experiments.")
+    names = parser.add_subparsers(dest="name", required=True)
+    for name, paper in _PAPERS.items():
+        own = names.add_parser(name, help=paper.__doc__, description=paper.__doc__)
+        own.add_argument("--quick", action="store_true", help="take seconds: small sizes, in this process")
+        for field in dataclasses.fields(paper):
+            many = isinstance(field.default, tuple)
+            defaults: Any = field.default if many else (field.default,)
+            own.add_argument(
+                f"--{field.name}",
+                type=type(defaults[0]),
+                nargs="+" if many else None,
+                metavar="VALUE",
+                default=argparse.SUPPRESS,
+                help=f"{field.metadata['help']} (default: {' '.join(map(str, defaults))})",
+            )
+        _add_runner_options(own)
+    options = vars(parser.parse_args(args))
+    paper, quick = _PAPERS[options.pop("name")], options.pop("quick")
+    out, workers, scheduler = (options.pop(name) for name in ("out", "workers", "scheduler"))
+    if quick and workers is None and scheduler is None:
+        workers = 0
+    _run((paper.quick if quick else paper)(**options), out, workers, scheduler)
+
+
+def sweep(args: list[str]) -> None:
+    parser = Parser(
+        prog="hybridqnn sweep",
+        description="Train once for each seed at each point of a grid. Other options are those of fit.",
+        epilog="example: hybridqnn sweep --config configs/digits.yaml --grid model.noise=0,0.05 --seeds 0 1 2",
+    )
+    parser.add_argument(
+        "--grid",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="a config key and its values; repeat it",
+    )
+    parser.add_argument("--seeds", type=int, nargs="+", help="default: the config's own")
+    parser.add_argument("--metrics", nargs="+", default=(), help="what to plot (default: all val and test)")
+    _add_runner_options(parser)
+    options, rest = parser.parse_known_args(args)
+    grid = _read_grid(options.grid)
+
+    from ..studies.sweep import Sweep  # loads Lightning
+
+    _run(Sweep(rest, grid, options.seeds, options.metrics), options.out, options.workers, options.scheduler)
+
+
+def _add_runner_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="FOLDER", help="where results go (default: runs)")
+    parser.add_argument(
+        "--workers", type=int, help="local processes (default: one a core); 0 is this process"
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on the Dask cluster with this scheduler")
+
+
+def _read_grid(entries: list[str]) -> dict[str, list[Any]]:
+    """Values are a YAML list, whose outer brackets are left out."""
+    grid = {}
+    for entry in entries:
+        key, equals, text = entry.partition("=")
+        if not key or not equals or key in grid:
+            raise ValueError(f"--grid takes KEY=A,B, once for each key, got {entry!r}")
+        try:
+            grid[key] = get_loader("yaml")(f"[{text}]")
+        except YAMLError:
+            raise ValueError(f"the values of {key} must be YAML, separated by commas, got {text!r}") from None
+    return grid
+
+
+def _run(study: Study, out: str | None, workers: int | None, scheduler: str | None) -> None:
+    start = time.perf_counter()
+    try:
+        report = study.run(out, workers, scheduler)
+    except KeyboardInterrupt:
+        print("Interrupted. What has finished is kept, and the same command goes on.", file=sys.stderr)
+        raise SystemExit(130) from None
+    for job, error in list(report.failures.items())[:_SHOWN_FAILURES]:
+        print(f"failed: {job}: {error}", file=sys.stderr)
+    if report.summary:
+        print(report.summary)
+    counts = f"{report.computed} computed, {report.reused} reused, {len(report.failures)} failed"
+    print(f"{counts} in {time.perf_counter() - start:.0f} s. Results: {report.folder}")
+    print(f"tensorboard --logdir {shlex.quote(str(report.folder / 'tensorboard'))}")
+    if report.failures:
+        raise SystemExit(
+            f"The tracebacks are in {report.folder.parent / 'failures'}. The same command tries again."
+        )
