@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 
 
 class Call(NamedTuple):
-    layer: QuantumLayer  # the one that ran, which may share the weights and have other noise
+    layer: Layer  # the one that ran, which may share the weights and have other noise
     x: Tensor | None  # (rows, *input_shape)
 
     @property
@@ -19,21 +20,26 @@ class Call(NamedTuple):
         return 1 if self.x is None else len(self.x)
 
 
+def weights_of(layer: Layer) -> list[Tensor]:
+    """The parameters that make up `layer.weight`, in its order. A TorchQuantum module has many."""
+    return [attrgetter(name)(layer) for name in layer.parameters_from(layer.weight)]
+
+
 class CallRecorder:
-    """Keeps the calls of a layer whose gradients are summed in `layer.weight.grad`, and no others.
+    """Keeps the calls of a layer whose gradients are summed in its weights' `grad`, and no others.
 
     A call counts once a backward pass has gone through its result and added to that sum. Validation never
     goes backward, and the diagnostics use `torch.autograd.grad`, which adds nothing.
     """
 
-    def __init__(self, layer: QuantumLayer) -> None:
-        self.weight = layer.weight
+    def __init__(self, layer: Layer) -> None:
+        self.layer, self.weights = layer, weights_of(layer)
         self._calls: list[Call] = []
         self._reached: list[Call] = []
         self._backward_pass = -1
         self._handles = [
             layer.register_result_hook(self._after_call),
-            self.weight.register_post_accumulate_grad_hook(self._after_accumulation),
+            *(each.register_post_accumulate_grad_hook(self._after_accumulation) for each in self.weights),
         ]
 
     def take(self) -> list[Call]:
@@ -44,9 +50,10 @@ class CallRecorder:
         for handle in self._handles:
             handle.remove()
 
-    def _after_call(self, layer: QuantumLayer, x: Any, weight: Any, result: Tensor) -> None:
-        is_own = (layer.weight if weight is None else weight) is self.weight
-        if is_own and result.requires_grad and not torch._C._are_functorch_transforms_active():
+    def _after_call(self, layer: Layer, x: Any, weight: Any, result: Tensor) -> None:
+        if not result.requires_grad or torch._C._are_functorch_transforms_active():
+            return
+        if (weights_of(layer)[0] if weight is None else weight) is self.weights[0]:
             if x is not None:  # a copy, since the caller may fill the same tensor with the next batch
                 x = layer.as_input(x).detach().reshape(-1, *layer.input_shape).clone()  # type: ignore
             call = Call(layer, x)
@@ -55,7 +62,7 @@ class CallRecorder:
     def _on_backward(self, call: Call) -> None:
         if (current := torch._C._current_graph_task_id()) != self._backward_pass:
             self._backward_pass, self._reached = current, []
-            if self._calls and (self.weight.grad is None or not self.weight.grad.any()):
+            if self._calls and all(each.grad is None or not each.grad.any() for each in self.weights):
                 self._calls = []  # their gradient was thrown away
         self._reached.append(call)
 

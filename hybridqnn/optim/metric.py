@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 from ..diagnostics.qfim import qfim
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
 from .calls import Call
 
 Form = Literal["full", "block", "diagonal"]
@@ -19,20 +19,20 @@ _ENTRIES = 1 << 22
 
 
 def mean_qfim(
-    weight: Tensor,
+    like: Tensor,
     calls: list[Call],
     max_inputs: int | None,
     seed: int,
     process_group: distributed.ProcessGroup | None,
 ) -> Tensor | None:
-    """Shape (M, M), in float64; None if no process has an input. Every process must call this."""
-    size, rows = len(weight), sum(call.rows for call in calls)
+    """Shape (M, M) for `like` of shape (M,); None if no process has an input. Every process must call this."""
+    size, rows = len(like), sum(call.rows for call in calls)
     # A generator of its own leaves the training's random numbers alone, and needs no state to resume.
     order = torch.randperm(rows, generator=torch.Generator().manual_seed(seed))
     chosen = order < (max_inputs or rows)
-    total = weight.new_zeros(size, size, dtype=torch.float64)
+    total = like.new_zeros(size, size)
     for layer, x in _pieces(calls, chosen, max(1, _ENTRIES // size**2)):
-        total += qfim(layer, x, weight=weight).reshape(-1, size, size).sum(0)
+        total += qfim(layer, x).reshape(-1, size, size).sum(0)
     total *= rows / max(1, int(chosen.sum()))
     if distributed.is_available() and distributed.is_initialized():
         message = torch.cat([total.flatten(), total.new_tensor([rows])])
@@ -41,7 +41,7 @@ def mean_qfim(
     return total / rows if rows else None
 
 
-def in_form(metric: Tensor, form: Form, layer: QuantumLayer) -> Tensor:
+def in_form(metric: Tensor, form: Form, layer: Layer) -> Tensor:
     """The metric without the entries that join two circuit layers ("block") or two weights ("diagonal")."""
     if form == "full":
         return metric

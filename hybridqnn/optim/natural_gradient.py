@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
 
 from ..circuits.checks import as_choice, as_count
 from ..diagnostics.spectrum import epsilon_rank
-from ..layers.quantum_layer import QuantumLayer
-from .calls import Call, CallRecorder
+from ..layers.base import Layer
+from .calls import Call, CallRecorder, weights_of
 from .metric import Form, in_form, mean_qfim
 
 
@@ -25,7 +25,7 @@ class NaturalGradient(torch.optim.Optimizer):
     `other_parameters` to another optimizer.
 
     Args:
-        model: A quantum layer, a module that holds some, or a list of either. Frozen layers are left out.
+        model: A quantum layer, a module that holds some, or a list of either. Those with frozen weights are left out.
         lr: The step size. The QFIM is four times the Fubini-Study metric.
         damping: Added to each eigenvalue, so that no step is longer than lr · |gradient| / damping.
         epsilon: If above 0, there is no step along the eigenvectors with f_k ≤ epsilon.
@@ -63,49 +63,51 @@ class NaturalGradient(torch.optim.Optimizer):
             "max_inputs": None if max_inputs is None else as_count(max_inputs, "max_inputs"),
         }
         model = _as_module(model)
-        self._layers = {layer.weight: layer for layer in trainable_layers(model).values()}
-        if not self._layers:
-            raise ValueError(
-                "the natural gradient needs a QuantumLayer with trainable weights, and found none"
-            )
-        super().__init__(list(self._layers), settings)
-        self.other_parameters = [each for each in model.parameters() if each not in self._layers]
-        self._process_group = process_group
-        self._recorders = {weight: CallRecorder(layer) for weight, layer in self._layers.items()}
-        for recorder in self._recorders.values():
+        layers = trainable_layers(model).values()
+        self._recorders = [
+            CallRecorder(each) for each in {weights_of(each)[0]: each for each in layers}.values()
+        ]
+        for recorder in self._recorders:
             weakref.finalize(self, recorder.close)
+        weights = dict.fromkeys(each for recorder in self._recorders for each in recorder.weights)
+        super().__init__(list(weights), settings)
+        self.other_parameters = [each for each in model.parameters() if each not in weights]
+        self._process_group = process_group
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = None if closure is None else closure()
         with torch.no_grad():
-            for group in self.param_groups:
-                for weight in group["params"]:
-                    calls = self._recorders[weight].take()
-                    if weight.grad is not None:
-                        self._step(weight, weight.grad.double(), calls, group)
+            for recorder in self._recorders:
+                calls = recorder.take()
+                if any(each.grad is not None for each in recorder.weights):
+                    self._step(recorder.layer, recorder.weights, calls)
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """As torch's, which alone would round the metric to the weights' dtype."""
         super().load_state_dict(state_dict)
-        for index, weight in enumerate(self._layers):
+        for index, weight in enumerate(self.param_groups[0]["params"]):
             self.state[weight] = dict(state_dict["state"].get(index, {}))
 
-    def _step(self, weight: Tensor, gradient: Tensor, calls: list[Call], group: dict[str, Any]) -> None:
-        state = self.state[weight]
+    def _step(self, layer: Layer, weights: list[Tensor], calls: list[Call]) -> None:
+        group, state = self.param_groups[0], self.state[weights[0]]
+        parts = (torch.zeros_like(each) if each.grad is None else each.grad for each in weights)
+        gradient = torch.cat([part.flatten() for part in parts]).double()
         step = state.setdefault("step", 0)
         if step - state.get("refreshed_at", -math.inf) >= group["refresh_every"]:
-            metric = mean_qfim(weight, calls, group["max_inputs"], step, self._process_group)
+            metric = mean_qfim(gradient, calls, group["max_inputs"], step, self._process_group)
             if metric is not None:
-                values, vectors = torch.linalg.eigh(in_form(metric, group["form"], self._layers[weight]))
+                values, vectors = torch.linalg.eigh(in_form(metric, group["form"], layer))
                 state.update(eigenvalues=values.clamp(min=0), eigenvectors=vectors, refreshed_at=step)
         if "eigenvalues" in state:
-            values, vectors = (state[key].to(weight.device) for key in ("eigenvalues", "eigenvectors"))
+            values, vectors = (state[key].to(gradient.device) for key in ("eigenvalues", "eigenvectors"))
             gains = 1 / (values + group["damping"])
             if group["epsilon"]:  # the eigenvalues ascend
                 gains[: len(values) - int(epsilon_rank(values, group["epsilon"]))] = 0
-            weight.sub_(vectors @ (gains * (gradient @ vectors)), alpha=group["lr"])
+            direction = vectors @ (gains * (gradient @ vectors))
+            for each, part in zip(weights, direction.split([each.numel() for each in weights]), strict=True):
+                each.sub_(part.view_as(each), alpha=group["lr"])
         elif gradient.any():
             raise ValueError(
                 "the natural gradient saw no call of the layer that its gradient came from: make the optimizer "
@@ -114,13 +116,16 @@ class NaturalGradient(torch.optim.Optimizer):
         state["step"] = step + 1
 
 
-def trainable_layers(model: nn.Module) -> dict[str, QuantumLayer]:
-    """The quantum layers that have weights to train, by their names in the model."""
-    return {
+def trainable_layers(model: nn.Module) -> dict[str, Layer]:
+    """The quantum layers whose weights are all trained, by their names in the model. There must be one."""
+    layers = {
         name: each
         for name, each in model.named_modules()
-        if isinstance(each, QuantumLayer) and each.weight.requires_grad and each.weight.numel()
+        if isinstance(each, Layer) and each.weight.numel() and all(w.requires_grad for w in weights_of(each))
     }
+    if not layers:
+        raise ValueError("the natural gradient needs a quantum layer with trainable weights, and found none")
+    return layers
 
 
 def _as_module(model: nn.Module | Iterable[nn.Module]) -> nn.Module:

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
 from ..circuits.checks import as_choice
-from ..layers.quantum_layer import QuantumLayer
+from ..layers.base import Layer
+from ..optim.calls import weights_of
 from ..optim.natural_gradient import NaturalGradient, trainable_layers
 
 
@@ -46,15 +47,11 @@ class NaturalGradientCallback(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         found = trainable_layers(pl_module)
-        names = found if self.layers is None else [as_choice(n, found, "each of layers") for n in self.layers]
-        if not names:
-            raise ValueError(
-                "the natural gradient needs a QuantumLayer with trainable weights, and found none"
-            )
+        names = [as_choice(name, found, "each of layers") for name in self.layers or found]
         for config in trainer.lr_scheduler_configs:
             for group in config.scheduler.optimizer.param_groups:  # ReduceLROnPlateau does not note it
                 group.setdefault("initial_lr", group["lr"])
-        for weight, name in {found[name].weight: name for name in names}.items():
+        for weight, name in {weights_of(found[name])[0]: name for name in names}.items():
             hosts = [(each, group) for each in trainer.optimizers for group in _groups_with(weight, each)]
             if len(hosts) != 1:
                 raise ValueError(f"{name}.weight must be in 1 of the module's optimizers, got {len(hosts)}")
@@ -65,20 +62,20 @@ class NaturalGradientCallback(Callback):
 
     on_exception = on_train_end  # type: ignore[assignment]
 
-    def _take_over(self, name: str, layer: QuantumLayer, host: Optimizer, group: dict[str, Any]) -> None:
+    def _take_over(self, name: str, layer: Layer, host: Optimizer, group: dict[str, Any]) -> None:
         """Step inside the host's step: after accumulation and clipping, and not if mixed precision skips it."""
         if isinstance(host, LBFGS):
             raise ValueError("the natural gradient needs an optimizer with one gradient a step, got LBFGS")
-        weight, natural = layer.weight, NaturalGradient(layer, **self._settings)
-        natural.state[weight] = self._states.setdefault(name, {})
-        hidden: list[Tensor | None] = []
+        weights, natural = weights_of(layer), NaturalGradient(layer, **self._settings)
+        natural.state[weights[0]] = self._states.setdefault(name, {})
+        hidden: dict[Tensor, Tensor | None] = {}
 
         def step() -> None:
             scale = group["lr"] / group["initial_lr"] if group.get("initial_lr") else 1
             natural.param_groups[0]["lr"] = scale * natural.defaults["lr"]
             natural.step()
-            hidden.append(weight.grad)
-            weight.grad = None  # an optimizer leaves such a parameter alone
+            for weight in weights:  # an optimizer leaves a parameter with no gradient alone
+                hidden[weight], weight.grad = weight.grad, None
 
         def before(_: Optimizer, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
             closure = args[1] if len(args) > 1 else kwargs.get("closure")
@@ -94,7 +91,8 @@ class NaturalGradientCallback(Callback):
             return args[:1], kwargs | {"closure": closure_then_step}
 
         def after(*_: Any) -> None:
-            weight.grad = hidden.pop()
+            for weight in weights:
+                weight.grad = hidden.pop(weight)
 
         self._hooks.callback(host.register_step_pre_hook(before).remove)
         self._hooks.callback(host.register_step_post_hook(after).remove)

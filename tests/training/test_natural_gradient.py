@@ -18,6 +18,7 @@ from hybridqnn.training import (
     GradientVarianceMonitor,
     HybridClassifier,
     NaturalGradientCallback,
+    NoiseSchedule,
     QFIMMonitor,
     SklearnData,
     Trainer,
@@ -166,6 +167,40 @@ def test_chained_layers_each_get_their_own_metric():
     natural = hq.NaturalGradient(chain)
     natural.step(lambda: chain(x).sum().backward())
     assert_close([used_metric(natural, layer) for layer in chain], expected)
+
+
+def test_a_torchquantum_module_steps_like_the_same_circuit():
+    tq = pytest.importorskip("torchquantum")
+
+    class Model(tq.QuantumModule):
+        def __init__(self):
+            super().__init__()
+            self.first = tq.RX(has_params=True, trainable=True, init_params=0.3)
+            self.second = tq.U3(has_params=True, trainable=True, init_params=[0.5, 0.7, 0.9])
+
+        def forward(self, device, x):
+            device.ry(0, x[:, 0])
+            self.first(device, wires=0)
+            self.second(device, wires=0)
+
+    circuit, noise = hq.Circuit(1), hq.AfterGate(hq.AmplitudeDamping(0.1))
+    x, w = circuit.inputs(2), circuit.weights(4)
+    circuit.ry(x[0], 0).rx(w[0], 0).u(*w[1:], 0)
+    theirs = hq.from_torchquantum(Model(), noise=noise, n_wires=1).double()
+    ours = hq.QuantumLayer(circuit, noise=noise).double()
+    ours.weight.data.copy_(theirs.weight)
+    steps = [direction(each, lambda each=each: each(inputs(3)).sum().backward()) for each in (theirs, ours)]
+    assert steps[0].norm() > 1
+    assert_close(*steps)
+
+
+def test_the_metric_follows_a_noise_schedule():
+    callbacks = [natural := NaturalGradientCallback(lr=0.0), NoiseSchedule(scales=[4.0])]
+    module = Automatic(lambda parameters: torch.optim.SGD(parameters, lr=0.0))
+    fit(module, callbacks, max_steps=1)
+    encoder, layer, _ = module.network
+    expected = hq.qfim(layer.with_noise_scale(4.0), encoder(BATCHES[0][0])).mean(0)
+    assert_close(natural.state_dict()["network.1"]["eigenvalues"], torch.linalg.eigvalsh(expected))
 
 
 def test_the_metric_is_kept_between_refreshes_and_drawn_from_a_few_inputs():
