@@ -57,6 +57,8 @@ def states_allowed(state_bytes: int, least: int, wanted: int, device: torch.devi
             f"this call needs {least} states of {_show(state_bytes)} each, but the memory budget is "
             f"{_show(allowance(device))}; raise it with memory_budget, or use fewer qubits or float32"
         )
+    if _budget:  # leave some of it to the plan's tables and the tiles
+        count = max(least, min(count, int(0.75 * _budget) // state_bytes))
     if count * state_bytes > _ALWAYS_FITS and (device is None or device.type == "cpu"):
         require(least * state_bytes, "the simulation")
         count = max(least, min(count, int(0.8 * available()) // state_bytes))
