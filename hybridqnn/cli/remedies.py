@@ -78,9 +78,11 @@ def robustness(args: list[str]) -> None:
         raise ValueError(
             "--scales multiplies the model's own noise; --channel and --placement go with --strengths"
         )
-    if options.strengths or is_other or (not options.scales and "channel" in settings):
+    has_one_channel = "channel" in settings and not settings.get("backend")
+    if options.strengths or is_other or (not options.scales and has_one_channel):
         noise = named_noise(run.model, 1.0, options.channel, options.placement)
-        own = None if is_other or settings.get("trainable_noise") else settings.get("noise")
+        is_own = has_one_channel and not is_other and not settings.get("trainable_noise")
+        own = settings.get("noise") if is_own else None
         column, values = "strength", options.strengths or sorted({*STRENGTHS, own or 0.0})
         label = f"{type(noise.channel).__name__} strength, {type(noise).__name__}"  # type: ignore[attr-defined]
         if bad := [value for value in values if not 0 <= value <= 1]:

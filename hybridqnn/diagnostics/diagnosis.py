@@ -61,11 +61,12 @@ def diagnose(
 
     Args:
         data: The layer's inputs, a pair (inputs, targets), or a DataLoader of either, whose first batch is used.
-        loss: The cost, `loss(outputs)` or with targets `loss(outputs, targets)`, on some rows of the data. The
-            default is the mean of the measurements.
+        loss: The cost: `loss(outputs, targets)` on some rows of the data, or with no targets `loss(outputs)` on
+            all of them, in their order. The default is the mean of the measurements.
         shots: The shots that a circuit can be given: by default the layer's, or else 1000.
         batch_size: The rows of the step that is timed.
-        n_samples: The random weights in each variance. By default 200, or fewer where the time is short.
+        n_samples: The random weights in each variance. By default 200 on 16 inputs, with fewer of both where
+            the time is short. Give it, and the figures do not depend on the machine's speed.
         seconds: About the longest that it may take. Large circuits get fewer inputs, draws and points.
     """
     if not isinstance(layer, Layer):
@@ -101,7 +102,10 @@ class _Examination:
         self.row_seconds = row_seconds(self.layer, self._rows(1))
         self.start = time.perf_counter()  # compiling is not held against the time limit
         affordable = seconds / 50 / self.row_seconds  # a variance is taken some twenty times, with its shots
-        count = 1 if self.data is None else min(len(self.data), MOST_INPUTS, max(1, int(affordable / 24)))
+        most = MOST_INPUTS if n_samples else min(MOST_INPUTS, max(1, int(affordable / 24)))
+        count = 1 if self.data is None else min(len(self.data), most)
+        if self.data is not None and loss is not None and targets is None:  # the loss may hold its own
+            count = len(self.data)
         self.n_samples = n_samples or next((n for n in _DRAWS if n * count <= affordable), _DRAWS[-1])
         self.x = self._rows(count)
         given = [] if targets is None else [targets[:count]]
@@ -174,7 +178,14 @@ class _Examination:
         return regime_of_spectra(spectra.noisy, spectra.noiseless, ranks)
 
     def lie_dimension(self) -> int:
-        return lie_algebra_dimension(self.noiseless, max_dimension=MOST_LIE_DIMENSION)
+        try:
+            return lie_algebra_dimension(self.noiseless, max_dimension=MOST_LIE_DIMENSION)
+        except ValueError as error:
+            if "max_dimension" not in str(error):
+                raise
+            raise ValueError(
+                f"its dimension is above {MOST_LIE_DIMENSION:,}, the most that is counted"
+            ) from None
 
     def expressibility(self) -> Expressibility:
         return expressibility(self.noiseless, self.x, n_samples=self._states_affordable, seed=self.seed)
@@ -251,8 +262,9 @@ class _Examination:
 
     def _too_dear(self, layer: Layer) -> ValueError:
         operations = qfim_cost(layer).operations
-        needed = f"{math.ceil(operations / _QFIM_OPERATIONS):.3g}"
-        return ValueError(f"the QFIM takes {operations:.1e} operations, which needs seconds={needed} or more")
+        needed = math.ceil(operations / _QFIM_OPERATIONS)
+        remedy = f"which needs seconds={needed} or more" if needed < 10_000 else "which is out of reach"
+        return ValueError(f"the QFIM takes {operations:.1e} operations, {remedy}")
 
     def _rows(self, count: int) -> Tensor | None:
         return None if self.data is None else self.data[:count]
@@ -278,7 +290,7 @@ def _shuffled(layer: Layer, data: Any, loss: Any) -> tuple[Tensor | None, Tensor
     x = x.detach()[None] if x.shape == layer.input_shape else x.detach()
     order = torch.randperm(len(x))
     if targets is None or loss is None:
-        return x[order], None
+        return x[order] if loss is None else x, None
     if len(targets := torch.as_tensor(targets)) != len(x):
         raise ValueError(f"{len(x)} inputs need as many targets, got {len(targets)}")
     return x[order], targets[order]

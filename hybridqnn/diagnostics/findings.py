@@ -210,15 +210,21 @@ def _gradient(resolution: Resolution, found: Diagnosis) -> str:
     return text
 
 
-def _shots(resolution: Resolution, _: Diagnosis) -> str:
+def _shots(resolution: Resolution, found: Diagnosis) -> str:
     needed = resolution.per_weight[~resolution.per_weight.isnan()]
     if math.isnan(resolution.shots):
         return "Not measured: the layer returns a state, which shots do not give."
     if not len(needed):
         return f"No number is enough: 0 of {len(resolution.per_weight)} weights move this cost."
+    samples = resolution.variance.n_samples * found.n_inputs
+    rough = (
+        f" From {samples} samples, that is good to about {math.sqrt(2 / samples):.0%}."
+        if samples < 50
+        else ""
+    )
     return (
-        f"Sampling noise is as large as the gradient at {_figure(resolution.shots)} shots a circuit for the "
-        f"median weight, and at {_figure(needed.max().item())} for the hardest. The parameter-shift rule runs "
+        f"To rise above the sampling noise, the gradient of the median weight needs {_whole(resolution.shots)} a "
+        f"circuit, and that of the hardest {_whole(needed.max().item())}.{rough} The parameter-shift rule runs "
         f"{resolution.n_circuits} circuits for each input and basis."
     )
 
@@ -242,7 +248,7 @@ def _depth_limit(scan: Scan, _: Diagnosis) -> str:
 
 def _limit(limit: Limit, at: Callable[[float], str], at_end: str) -> str:
     def needs(value: float) -> str:
-        return f"{at(value)}, where it needs {_figure(limit.points[value].shots, 3)}"
+        return f"{at(value)}, where it needs {_whole(limit.points[value].shots, 3)}"
 
     subject = f"With {_figure(limit.budget)} shots the median gradient is"
     late = " The time limit ended the search." if limit.timed_out else ""
@@ -272,8 +278,8 @@ def _step(step: Step, found: Diagnosis) -> str:
     batch = "" if step.batch_size is None else f" of a batch of {step.batch_size}"
     dtype, device = str(found.layer.weight.dtype).removeprefix("torch."), found.layer.weight.device
     return (
-        f"{_figure(1000 * step.seconds)} ms and {_figure(step.bytes / 2**20)} MiB for the layer's outputs and "
-        f"gradient{batch}, in {dtype} on {device}."
+        f"{_figure(1000 * step.seconds)} ms and at most {_figure(step.bytes / 2**20)} MiB for the layer's "
+        f"outputs and gradient{batch}, in {dtype} on {device}."
     )
 
 
@@ -282,6 +288,10 @@ def _figure(value: float, digits: int = 2) -> str:
     if not value < 1e7:
         return f"{value:.1e}" if value < 1e300 else "infinitely many"
     return f"{value if isinstance(value, int) else float(f'{value:.{digits}g}'):,.10g}"
+
+
+def _whole(shots: float, digits: int = 2) -> str:
+    return _figure(float(math.ceil(shots)) if shots < 1e7 else shots, digits)
 
 
 def _counted(count: float, noun: str) -> str:

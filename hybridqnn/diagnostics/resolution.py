@@ -11,15 +11,20 @@ import torch
 from torch import Tensor
 
 from ..circuits.checks import as_count
-from ..circuits.measurements import State
+from ..circuits.measurements import State, width
 from ..circuits.paulis import PauliSum
 from ..circuits.symbols import Expression, Symbol, symbols_in
 from ..layers.base import Layer
 from ..layers.parameter_shift import ShiftErrors
+from ..layers.quantum_layer import QuantumLayer
 from . import points
+from .costs import measuring
 from .gradients import GradientVariance, differentiable, map_rows, row_gradients
 
 Loss = Callable[[Tensor], Tensor]
+
+MOST_JOINT_WIRES, _GROUP_WIRES = 10, 4
+"""Measurements on more wires are sampled in groups of a few, since a joint table has 2^k entries."""
 
 _SHOTS = 10**10
 """So many that rare outcomes are seen and any loss is linear in the error. The time does not depend on it."""
@@ -47,7 +52,8 @@ def gradient_resolution(
 
     σ² is the variance of the cost from one shot, measured by sampling the layer at the same random weights, and
     s_m² sums (∂angle/∂θ_m)² over the Pauli rotations. N does not change when the cost is rescaled, so it can be
-    compared between costs. It is NaN for a `State`. The arguments are those of `gradient_variance`.
+    compared between costs. It is NaN for a `State`. Measurements on more than 10 wires are sampled in groups of
+    4 wires, which leaves out the correlation between the groups. The arguments are those of `gradient_variance`.
     """
     x, loss = layer.as_input(x), layer.mean_measurement if loss is None else in_precision(loss, layer)
     layer = points.in_float64(points.exact(layer))
@@ -55,12 +61,13 @@ def gradient_resolution(
     gradients, outputs, slopes = cost_gradients(layer, x, loss, weights)
     variance = GradientVariance.of(gradients, layer)
     angles = ShiftErrors(layer.noiseless().noisy_circuit, weights.shape[1], [PauliSum("Z0")], {}).angles
+    n_inputs = math.prod(layer.batch(x)[1])
     if isinstance(layer.measurements[0], State):
         return Resolution(variance, torch.full_like(variance.per_weight, math.nan), math.nan, 0)
     with torch.no_grad(), torch.random.fork_rng([weights.device] if weights.is_cuda else []):
         torch.manual_seed(seed)
-        sampled = layer.with_shots(_SHOTS)(x, weight=beside(layer, x, weights))
-    errors = _SHOTS * ((sampled - outputs) * slopes).sum(-1).flatten() ** 2
+        misses = _misses(layer, x, beside(layer, x, weights), outputs)
+    errors = _SHOTS * (misses * slopes).reshape(len(weights) * n_inputs, -1).sum(1) ** 2
     noise, n_rotations = _shift_noise(layer, x, weights, angles, errors)
     moving = is_moved(cost_gradients(layer.noiseless(), x, loss, weights[:4])[0])
     needed = (noise.cpu() / variance.per_weight).where(variance.per_weight > 0, math.inf)
@@ -96,6 +103,34 @@ def beside(layer: Layer, x: Tensor | None, weights: Tensor) -> Tensor:
     """The weights with axes added, so that each row meets every input."""
     n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
     return weights.view(len(weights), *(1,) * n_batch_axes, -1)
+
+
+def _misses(layer: Layer, x: Tensor | None, weight: Tensor, outputs: Tensor) -> Tensor:
+    """By how much the sampled outputs miss the exact ones."""
+    wires = {wire for each in layer.measurements for wire in each.wires or ()}
+    if len(wires) <= MOST_JOINT_WIRES or not isinstance(layer, QuantumLayer):
+        return layer.with_shots(_SHOTS)(x, weight=weight) - outputs
+    misses = torch.zeros_like(outputs)
+    for parts, columns in _narrow_groups(layer.measurements):
+        narrow = measuring(layer, parts)
+        sampled, exact = (each(x, weight=weight) for each in (narrow.with_shots(_SHOTS), narrow))
+        misses.index_add_(-1, torch.tensor(columns, device=outputs.device), sampled - exact)
+    return misses
+
+
+def _narrow_groups(measurements: tuple) -> list[tuple[list[Any], list[int]]]:
+    """Runs of measurements and Pauli terms on few wires together, each with the columns that it adds to."""
+    groups, wires, column = [(list[Any](), list[int]())], set[int](), 0
+    for each in measurements:
+        is_sum = isinstance(each, PauliSum)
+        for part in [PauliSum.from_terms([term]) for term in each.terms.items()] if is_sum else [each]:
+            if wires and len(wires | set(part.wires)) > max(_GROUP_WIRES, len(wires)):
+                groups, wires = [*groups, ([], [])], set()
+            wires |= set(part.wires)
+            groups[-1][0].append(part)
+            groups[-1][1].extend(range(column, column + width(part)))
+        column += width(each)
+    return groups
 
 
 def _shift_noise(

@@ -22,21 +22,26 @@ _ENOUGH = 0.05
 """Seconds. A quicker step is repeated for so long."""
 
 
-def step_seconds(layer: Layer, x: Tensor | None, draws: int = 1) -> float:
+def step_seconds(
+    layer: Layer, x: Tensor | None, draws: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The median time of the outputs and their gradient, after a first call that plans and compiles."""
     step, times = _step(layer, x, draws), list[float]()
     step()
     while sum(times) < _ENOUGH and len(times) < 25:
-        start = time.perf_counter()
+        start = clock()
         step()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times)
 
 
 def row_seconds(layer: Layer, x: Tensor | None) -> float:
-    """The time that each further set of weights adds to a step on `x`. A quick step is mostly overhead."""
-    alone = step_seconds(layer, x)
-    return step_seconds(layer, x, 32) / 32 if alone < _ENOUGH / 10 else alone
+    """The time that each further set of weights adds to a step on `x`. A quick step is mostly overhead.
+
+    It is processor time, so that what is planned from it hardly depends on what else the machine is doing.
+    """
+    alone = step_seconds(layer, x, 1, time.process_time)
+    return max(step_seconds(layer, x, 32, time.process_time) / 32 if alone < _ENOUGH / 10 else alone, 1e-7)
 
 
 def step_bytes(layer: Layer, x: Tensor | None) -> int:

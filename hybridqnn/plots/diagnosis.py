@@ -146,6 +146,7 @@ def _limit(axes: Axes, limit: Limit, xlabel: str) -> None:
     axes.plot(list(limit.points), shots, label="needed by the median weight", color=COLORS[0], **_LINE)
     axes.axhline(limit.budget, label=f"{limit.budget:,} shots", **_GUIDE)
     axes.set(xlabel=xlabel, ylabel="shots a circuit", yscale="log")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
 
 

@@ -48,6 +48,19 @@ def test_the_shots_agree_with_sampled_parameter_shifts(template):
     assert (exact[:, found.isnan()].abs() < 1e-6).all()
 
 
+def test_the_shots_of_many_wires_are_found_in_groups():
+    circuit = hq.Circuit(30)
+    for wire, angle in enumerate(circuit.weights(30)):
+        circuit.rx(angle, wire)
+    measure = ["Z0", hq.PauliSum({f"Z{wire}": 1.0 for wire in range(1, 30)})]
+    found = hq.gradient_resolution(
+        hq.QuantumLayer(circuit, measure, hq.AtEnd(hq.Depolarizing(0.5))), n_samples=2000
+    )
+    assert found.shots == pytest.approx(
+        30 * shots_for_one_rotation(0.5), rel=0.1
+    )  # every wire adds its noise
+
+
 def test_expressibility_has_its_known_values():
     still, equator = hq.Circuit(1), hq.Circuit(1)
     still.rz(still.weights(), 0)
@@ -122,6 +135,13 @@ def test_idle_weights_are_told_apart_and_targets_stay_with_their_inputs():
     found = hq.diagnose(layer, (inputs, 1 / inputs.cos()), loss=loss, n_samples=50, shots=1, seconds=600)
     assert found.idle == ([0, 2, 3, 4], [0, 4])
     assert found.own_gradient[1].item() == pytest.approx(-layer.weight[1].sin().item(), rel=1e-3)
+
+
+def test_a_loss_that_holds_its_targets_sees_all_rows_in_order():
+    inputs = torch.rand(20, 1)
+    layer = hq.QuantumLayer(hq.templates.hardware_efficient(1, 1, "rx", encoding="angle"))
+    found = hq.diagnose(layer, inputs, loss=lambda z: z / inputs.cos(), n_samples=4, shots=1, seconds=600)
+    assert found.own_gradient.item() == pytest.approx(-layer.weight.sin().item(), rel=1e-4)
 
 
 def test_what_is_out_of_reach_is_said():
