@@ -341,6 +341,7 @@ DIAGNOSTICS = {
     "classical_fisher": lambda layer: hq.classical_fisher(layer, X),
     "cost_landscape": lambda layer: hq.cost_landscape(layer, X, n_points=3).costs,
     "qfim_eigendirections": lambda layer: hq.qfim_eigendirections(layer, X[:2]).purity_change,
+    "effective_dimension": lambda layer: hq.effective_dimension(layer, X, n_data=1000),
     "regime": lambda layer: str(hq.regime(layer, X[:2])),
     "lie_algebra_dimension": lambda layer: (layer(X), hq.lie_algebra_dimension(layer.noiseless())),
 }

@@ -175,7 +175,7 @@ class TorchQuantumLayer(Layer):
             return (
                 call(x, weight)
                 if x is None or together > 1
-                else running.as_pair(partial(call, weight=weight), x)
+                else running.as_pair(lambda pair: call(pair, weight), x)
             )
 
         with running.evaluating(self.module):
