@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..circuits.checks import as_choice
+from .shipped import with_shipped_configs
 
 _COMMANDS = {
     "fit": ("training", "Train from a config, or resume a checkpoint, then test"),
@@ -30,7 +31,7 @@ def main(args: Sequence[str] | None = None) -> None:
         return
     try:
         home, _ = _COMMANDS[as_choice(name, _COMMANDS, "the command")]
-        module = import_module(f".{home}", __name__)
+        module, options = import_module(f".{home}", __name__), with_shipped_configs(options)
         if home == "training":  # LightningCLI reads the command's name itself
             module.train([name, *options])
         else:
