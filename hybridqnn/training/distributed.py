@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from torch import distributed
 
 from .tasks import CostMinimizer, Task
 
@@ -40,3 +42,19 @@ class SeparateRandomStreams(Callback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # What a script draws next, such as another split of the data, is the same everywhere again.
         torch.set_rng_state(trainer.strategy.broadcast(torch.get_rng_state()))
+
+
+class CleanExit(Callback):
+    """Closes the process group before Python shuts down, which Lightning does only for GPUs.
+
+    Otherwise a gloo thread that still holds a tensor can abort a finished run.
+    """
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if trainer.world_size > 1:
+            atexit.register(_close_process_group)
+
+
+def _close_process_group() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
