@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from ..files import claim_version
 from .checkpoints import AtomicCheckpointIO
-from .distributed import SeparateRandomStreams, needs_all_rows
+from .distributed import CleanExit, SeparateRandomStreams, needs_all_rows
 from .monitors.overview import Overview
 
 
@@ -67,7 +67,9 @@ class Trainer(pl.Trainer):
             callbacks.append(LastCheckpoint())
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
-        kwargs.update(callbacks=[*callbacks, Overview(), SeparateRandomStreams()], plugins=plugins)
+        kwargs.update(
+            callbacks=[*callbacks, Overview(), SeparateRandomStreams(), CleanExit()], plugins=plugins
+        )
         super().__init__(
             default_root_dir=default_root_dir,
             accelerator=accelerator,
