@@ -43,33 +43,38 @@ class Observables(nn.ParameterList):
             else self.plain
         )
         if trained:
-            self._n_strings = len(strings)
+            self._strings = strings
             place = {string: i for i, string in enumerate(strings)}
             places = [
                 k * len(strings) + place[string] for k, each in enumerate(trained) for string in each.strings
             ]
             self._places, self._order = Constant(np.array(places)), Constant(_order(self.given))
+            self._norms = Constant(np.array([[math.hypot(*each.start)] for each in trained]))
+            self._is_free = Constant(np.array([[not each.fixed_norm] for each in trained]))
 
-    def coefficients(self) -> list[Tensor]:
-        """The c of each observable: its parameter, brought to the first length if its norm is fixed."""
-        return [
-            math.hypot(*each.start) * nn.functional.normalize(values, dim=0) if each.fixed_norm else values
-            for each, values in zip(self.trained, self, strict=True)
-        ]
+    def coefficients(self) -> Tensor:
+        """The c of each observable as a row over all strings, brought to its first length if that is fixed."""
+        entries = torch.cat(list(self._parameters.values()))  # type: ignore[arg-type]
+        matrix = entries.new_zeros(len(self) * len(self._strings))
+        matrix = matrix.index_add(0, self._places.on(entries.device), entries).view(len(self), -1)
+        is_free, norms = self._is_free.on(entries.device), self._norms.like(entries)
+        lengths = torch.linalg.vector_norm(matrix, dim=1, keepdim=True).masked_fill(is_free, 1)
+        return matrix * (norms.masked_fill(is_free, 1) / lengths)
 
     def current(self) -> tuple[Measurement, ...]:
         """The measurements, with each trainable observable as the `PauliSum` that it is now."""
-        sums = (
-            PauliSum.from_terms(zip(each.strings, each.start if c.is_meta else c.tolist(), strict=True))
-            for each, c in zip(self.trained, self.coefficients(), strict=True)
-        )
+        if not self.trained:
+            return self.given
+        if self[0].is_meta:  # which holds no values
+            terms = (zip(each.strings, each.start, strict=True) for each in self.trained)
+        else:
+            terms = (zip(self._strings, row, strict=True) for row in self.coefficients().tolist())
+        sums = map(PauliSum.from_terms, terms)
         return tuple(next(sums) if isinstance(each, TrainableObservable) else each for each in self.given)
 
     def combine(self, values: Tensor) -> Tensor:
         """From the columns of `plain` to those of `given`, on the last axis."""
-        entries, split = torch.cat(self.coefficients()).to(values.dtype), values.shape[-1] - self._n_strings
-        matrix = entries.new_zeros(len(self) * self._n_strings)
-        matrix = matrix.index_add(0, self._places.on(values.device), entries).view(len(self), -1)
+        matrix, split = self.coefficients().to(values.dtype), values.shape[-1] - len(self._strings)
         if not split:
             return nn.functional.linear(values, matrix)
         joined = torch.cat([values[..., :split], nn.functional.linear(values[..., split:], matrix)], -1)

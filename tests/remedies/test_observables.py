@@ -52,7 +52,7 @@ def test_it_turns_to_the_bloch_vector_and_is_shared_and_saved():
 
 
 def test_with_a_free_norm_the_gradient_is_the_expectation_values():
-    observable = hq.TrainableObservable({"X0": 0.0, "Z0": 3.0}, fixed_norm=False)
+    observable = hq.TrainableObservable({"X0": 0.0, "Z0": 0.0}, fixed_norm=False)
     layer = hq.QuantumLayer(hq.Circuit(1).ry(1.0, 0), observable)
     layer().backward()
     assert layer.observables[0].grad.tolist() == pytest.approx([math.sin(1), math.cos(1)])
@@ -135,3 +135,13 @@ def test_unclear_candidates_are_refused():
         hq.rank_observables(layer, ["Z0"])
     with pytest.raises(ValueError, match="not clear what cost"):
         hq.rank_observables(layer, [hq.Probabilities()], target="00")
+
+
+def test_the_floor_counts_readout_error_and_trained_strengths():
+    noise = [hq.AtEnd(hq.Depolarizing(0.5, trainable=True)), hq.Readout(0.1, 0.1)]
+    layer = hq.QuantumLayer(hq.templates.hardware_efficient(1, 1), noise=noise)
+    layer.strengths[0].data.fill_(0.2)
+    best = hq.rank_observables(layer, ["Y0"], target="r", steps=80, n_starts=2, n_samples=4).best
+    assert best.floor == pytest.approx((1 - 0.8 * 0.8) / 2) and best.cost == pytest.approx(
+        best.floor, abs=1e-3
+    )
