@@ -1,5 +1,6 @@
 """Two processes against one. Run as a script, this file is one of the two, and goes through all the scenarios."""
 
+import atexit
 import os
 import socket
 import subprocess
@@ -248,9 +249,12 @@ def test_a_checkpoint_is_tested_predicts_and_resumes_as_in_one_process(one, two,
     assert_same_weights(*(each / "runs/fit/version_0/checkpoints/last.ckpt" for each in (two, one)))
 
 
+def test_the_process_group_is_closed_before_python_shuts_down(two, ranks):
+    assert [(two / f"open_{rank}").read_text() for rank in range(2)] == ["False"] * 2
+
+
 if __name__ == "__main__":
     rank = int(os.environ["LOCAL_RANK"])
+    atexit.register(lambda: Path(f"open_{rank}").write_text(str(distributed.is_initialized())))  # runs last
     distributed.init_process_group("gloo", Path("rendezvous").absolute().as_uri(), rank=rank, world_size=2)
     torch.save({each.__name__: each(2) for each in SCENARIOS}, f"rank_{rank}.pt")
-    distributed.barrier()
-    distributed.destroy_process_group()
