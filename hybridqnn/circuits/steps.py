@@ -56,3 +56,10 @@ Step = Rotation | Operators | Evolution | Transfer | Scaling
 
 def is_unitary(step: Step) -> bool:
     return isinstance(step, Rotation | Evolution) or (isinstance(step, Operators) and len(step.matrices) == 1)
+
+
+def does_nothing(step: Step) -> bool:
+    """Whether it is a channel of strength 0, which should not cost a circuit its state vector."""
+    if isinstance(step, Transfer):
+        return all(value == (i == j) for i, row in enumerate(step.matrix) for j, value in enumerate(row))
+    return isinstance(step, Scaling) and all(p == 0 for p, _ in step.terms)

@@ -22,7 +22,7 @@ from .constants import Constant
 from .fusion import fuse
 from .ops import Letters, Op
 from .program import Layout, Program, size
-from .readouts import DenseExpectation, Expectations, Readout
+from .readouts import DenseExpectations, Expectations, Readout
 from .starts import Start
 from .tape import Tape
 from .wide import DenseStage
@@ -50,8 +50,9 @@ class Evolved(Plan):
         self.tape = tape
         self.segments, wide = cut(start, steps, ending, basis, tape)
         self.programs = [segment.program(tape) for segment in self.segments]
+        shared: dict[int, list] = {}
         self.stages = [
-            DenseStage(step, program.target_size, basis is amplitudes)  # type: ignore[arg-type]
+            DenseStage(step, program.target_size, basis is amplitudes, shared)  # type: ignore[arg-type]
             for step, program in zip(wide, self.programs, strict=False)
         ]
 
@@ -86,7 +87,7 @@ class Forward(Evolved):
 
     def held(self, rows: int) -> int:
         encoded = self.programs[0].source_size if self.start.amplitudes else 0
-        reduced = self.programs[-1].target_size if isinstance(self.readout, DenseExpectation) else 0
+        reduced = self.programs[-1].target_size if isinstance(self.readout, DenseExpectations) else 0
         return super().held(rows) + 4 * rows * (encoded + reduced)
 
 
@@ -125,12 +126,12 @@ class Backward(Plan):
         layouts = [program.target for program in self.fronts] or self.start.factor_layouts()
         meeting: Layout = {axis: letters for layout in layouts for axis, letters in layout.items()}
         self.program = Program([op.transpose() for op in reversed(fuse(rest, tape))], tape, target, meeting)
-        self._outputs, self._last_factor = Constant(np.eye(size(target))), size(layouts[-1])
+        self._n_outputs, self._last_factor = self.readout.n_functionals(size(target)), size(layouts[-1])
 
     @classmethod
     def of(cls, forward: Forward) -> Backward | None:
         """The plan, if data enters early enough, and by gates or by the start state but not both."""
-        if forward.stages or forward.programs[0].target_size > 1024:
+        if forward.stages or forward.readout.n_functionals(forward.programs[0].target_size) > 1024:
             return None
         front, rest, early = list[Op](), list[Op](), set[int]()
         for op in reversed(forward.segments[0].ops):
@@ -150,20 +151,20 @@ class Backward(Plan):
         factors = [
             run(front, batch.x, batch.weight, factors[0], batch.rows) for front in self.fronts
         ] or factors
-        outputs = self._outputs.like(factors[0])
+        outputs = self.readout.functionals(self.program.source_size, factors[0])
         observables = run(self.program, None, batch.weight, outputs, len(outputs))
         result = factors[-1] @ observables.reshape(-1, self._last_factor).T
         if len(factors) > 1:
             result = (result.unflatten(1, (len(outputs), -1)) * factors[0][:, None]).sum(2)
-        return self.readout.finish(result.expand(batch.rows, -1))
+        return self.readout.arrange(result.expand(batch.rows, -1))
 
     def seconds(self, rows: int) -> float:
-        outputs = self.program.source_size
+        outputs = self._n_outputs
         meeting = 1.5e-4 + 1e-10 * min(rows * outputs * self.program.target_size, 10**300)
         return self.program.seconds(outputs) + meeting + sum(front.seconds(rows) for front in self.fronts)
 
     def held(self, rows: int) -> int:
-        outputs, entries = self.program.source_size, self.program.target_size
+        outputs, entries = self._n_outputs, self.program.target_size
         return 2 * outputs * entries + 4 * rows * outputs * (entries // self._last_factor)
 
 

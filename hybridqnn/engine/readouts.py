@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..circuits.paulis import MATRICES
+from ..circuits.paulis import MATRICES, pauli_coefficients
 from ..circuits.steps import Factors, Step
 from . import amplitudes, memory, pauli_basis
 from .autograd import run
@@ -35,7 +35,17 @@ class Readout:
 
     def finish(self, result: Tensor) -> Tensor:
         """The output, from the (rows, entries) result of a program with that ending."""
-        return result
+        return self.arrange(result)
+
+    def n_functionals(self, entries: int) -> int:
+        return entries
+
+    def functionals(self, entries: int, like: Tensor) -> Tensor:
+        """The rows whose products with such a result make up the output."""
+        return torch.eye(entries, dtype=like.dtype, device=like.device)
+
+    def arrange(self, products: Tensor) -> Tensor:
+        return products
 
     def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
         """The output, from state vectors as (rows, 2·2^n): all real parts, then all imaginary parts."""
@@ -166,11 +176,11 @@ class Matrix(Readout):
     def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
         return Segment(pauli_basis.to_complex(self.wires), {}, pauli_basis.complex_layout(self.wires))
 
-    def finish(self, result: Tensor) -> Tensor:
+    def arrange(self, products: Tensor) -> Tensor:
         side = 2 ** len(self.wires)
         # Not an ordinary view: torch.compile cannot take a complex tensor whose real base has another shape.
         return torch.view_as_complex(
-            torch.ops.aten._unsafe_view(result.contiguous(), (len(result), side, side, 2))
+            torch.ops.aten._unsafe_view(products.contiguous(), (len(products), side, side, 2))
         )
 
     def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
@@ -193,25 +203,44 @@ class RealMatrix(Readout):
         )
 
 
-class DenseExpectation(Matrix):
-    """One column: the expectation value of a matrix on many wires, or of the projector on a ket."""
+@dataclass
+class DenseExpectations(Readout):
+    """One column for each operator on many wires: a matrix, or a ket for its projector."""
 
-    def __init__(self, wires: tuple[int, ...], operator: np.ndarray) -> None:
-        super().__init__(wires)
-        self._operator = Constant(operator)
+    wires: tuple[int, ...]
+    operators: Sequence[np.ndarray]
+
+    @cached_property
+    def _coefficients(self) -> Constant:
+        matrices = (np.outer(each, each.conj()) if each.ndim == 1 else each for each in self.operators)
+        return Constant(np.array([pauli_coefficients(matrix).ravel() / len(matrix) for matrix in matrices]))
+
+    @cached_property
+    def _constants(self) -> list[Constant]:
+        return list(map(Constant, self.operators))
+
+    def ending(self, steps: Sequence[Step], tape: Tape) -> Segment:
+        return Segment([], {}, dict.fromkeys(self.wires, (0, 1, 2, 3)))
 
     def finish(self, result: Tensor) -> Tensor:
-        states = super().finish(result)
-        operator = self._operator.like(states)
-        if operator.ndim == 1:
-            return (states @ operator @ operator.conj()).real[:, None]
-        return result @ torch.view_as_real(operator).view(-1, 1)
+        return result @ self._coefficients.like(result).T
+
+    def n_functionals(self, entries: int) -> int:
+        return len(self.operators)
+
+    def functionals(self, entries: int, like: Tensor) -> Tensor:
+        return self._coefficients.like(like)
 
     def read_vectors(self, vectors: Tensor, n_qubits: int, batch: Batch) -> Tensor:
         kets = _by_wires(torch.complex(*vectors.chunk(2, 1)), self.wires, n_qubits)
-        operator = self._operator.like(kets)
-        bras, kets = (operator.conj()[None] @ kets,) * 2 if operator.ndim == 1 else (kets, operator @ kets)
-        return (bras.conj() * kets).real.sum((1, 2))[:, None]
+
+        def expectation(operator: Tensor) -> Tensor:
+            left, right = (
+                (operator.conj()[None] @ kets,) * 2 if operator.ndim == 1 else (kets, operator @ kets)
+            )
+            return (left.conj() * right).real.sum((1, 2))
+
+        return torch.stack([expectation(each.like(kets)) for each in self._constants], 1)
 
 
 def _by_wires(values: Tensor, wires: tuple[int, ...], n_qubits: int) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from typing import TypeGuard
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..circuits.gates import GATES
 from ..circuits.paulis import PauliString, PauliSum
-from ..circuits.steps import Evolution, Operators, Rotation, Scaling, Step, is_unitary
+from ..circuits.steps import Evolution, Operators, Rotation, Scaling, Step, does_nothing, is_unitary
 from . import real_form
 from .batch import Batch
 from .constants import Constant
@@ -27,7 +27,7 @@ _TO_Z = {1: "h", 2: "sx"}
 
 
 def narrowed(steps: Iterable[Step]) -> Iterator[Step]:
-    for step in _merge_depolarizers(steps):
+    for step in _merge_depolarizers(filterfalse(does_nothing, steps)):
         if isinstance(step, Rotation) and len(step.wires) > NARROW:
             yield from _ladder(step)
         elif isinstance(step, Evolution) and len(step.wires) <= NARROW:
@@ -61,8 +61,7 @@ def _merge_depolarizers(steps: Iterable[Step]) -> Iterator[Step]:
 def _depolarizes(step: Step) -> TypeGuard[Scaling]:
     if not isinstance(step, Scaling) or len(step.wires) < NARROW:
         return False
-    p, factors = step.terms[0]
-    return isinstance(p, float) and factors == tuple((wire, TRACE) for wire in step.wires)
+    return step.terms[0][1] == tuple((wire, TRACE) for wire in step.wires)
 
 
 def _ladder(rotation: Rotation) -> list[Step]:
@@ -88,12 +87,19 @@ def is_wide(step: Step) -> bool:
 class DenseStage:
     """Applies a wide step in torch, to states whose last axes are a vector or a real-form matrix on its wires."""
 
-    def __init__(self, step: Operators | Evolution, entries: int, on_vectors: bool) -> None:
+    def __init__(
+        self, step: Operators | Evolution, entries: int, on_vectors: bool, shared: dict[int, list]
+    ) -> None:
+        """Stages that are given the same `shared` keep one copy of a matrix that they have in common."""
         self.step, self.entries, self.on_vectors = step, entries, on_vectors
         self._energies = Constant(step.energies if isinstance(step, Evolution) else np.empty(0))
-        matrices = [step.basis.conj().T, step.basis] if isinstance(step, Evolution) else step.matrices
-        adjoints = [matrix.conj().T for matrix in matrices]
-        self._adjoints = [(Constant(v.real), Constant(v.imag) if v.imag.any() else None) for v in adjoints]
+        matrices = step.basis if isinstance(step, Evolution) else step.matrices
+        if id(matrices) not in shared:
+            adjoints = [matrices, matrices.conj().T] if matrices.ndim == 2 else matrices.conj().swapaxes(1, 2)
+            shared[id(matrices)] = [
+                (Constant(v.real), Constant(v.imag) if v.imag.any() else None) for v in adjoints
+            ]
+        self._adjoints = shared[id(matrices)]
 
     def seconds(self, rows: int) -> float:
         return 3e-4 + 2e-10 * min(rows * self.entries * 2 ** len(self.step.wires), 10**300)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,13 +12,13 @@ import torch
 from torch import Tensor
 
 from ..circuits.circuit import Circuit
-from ..circuits.measurements import Hermitian, Measurement, Probabilities, Projector, State, width
+from ..circuits.measurements import Hermitian, Measurement, Probabilities, Projector, width
 from ..circuits.paulis import PauliSum
 from ..circuits.states import BLOCH
 from ..engine.batch import Batch
 from ..engine.constants import Constant
-from ..engine.readouts import DenseExpectation, Expectations, Matrix, Observable, Outcomes, Readout
-from ..engine.simulation import Simulation
+from ..engine.readouts import DenseExpectations, Expectations, Matrix, Observable, Outcomes, Readout
+from ..engine.simulation import MAX_VECTOR_QUBITS, Simulation
 from ..engine.wide import NARROW
 from .arguments import can_check
 from .misreading import BitMap, Confusions, as_read
@@ -29,33 +30,48 @@ _UNIT = [tuple(row) for row in np.eye(4).tolist()]
 
 
 class Outputs:
-    """Observables that are sums of products share one simulation; each other measurement has its own."""
+    """Runs one simulation for each group of measurements, and puts the columns back in their order."""
 
     def __init__(self, circuit: Circuit, measurements: Sequence[Measurement], confusions: Confusions) -> None:
-        read = [as_read(each, confusions) for each in measurements]
-        observables = {i: terms for i, each in enumerate(read) if (terms := as_observable(each)) is not None}
-        groups: list[tuple[list[int], Readout]] = [
-            (list(observables), Expectations(list(observables.values())))
-        ]
-        groups += [([i], _readout(each)) for i, each in enumerate(read) if i not in observables]
+        groups = list(_groups([as_read(each, confusions) for each in measurements], circuit.n_qubits))
         self._parts = [
-            _Part(Simulation(circuit, r), [measurements[i] for i in members], confusions)
-            for members, r in groups
-            if members
+            _Part(Simulation(circuit, readout), [measurements[i] for i in members], confusions)
+            for members, readout in groups
         ]
         firsts = [0, *accumulate(map(width, measurements))]
-        columns = (
-            [k for members, _ in groups for i in members for k in range(firsts[i], firsts[i + 1])]
-            if len(self._parts) > 1
-            else []
-        )
-        self._order = Constant(np.argsort(columns))
+        columns = [
+            np.arange(firsts[i], firsts[i + 1]) for members, _ in groups if len(groups) > 1 for i in members
+        ]
+        self._order = Constant(np.concatenate([[], *columns]).argsort())
 
     def __call__(self, batch: Batch) -> Tensor:
         if len(self._parts) == 1:
             return self._parts[0](batch)
         joined = torch.cat([part(batch) for part in self._parts], 1)
         return joined.index_select(1, self._order.on(joined.device))
+
+
+def _groups(measurements: list[Any], n_qubits: int) -> Iterator[tuple[list[int], Readout]]:
+    """Sums of products share a simulation, and so do dense operators on the same wires."""
+    sums: dict[int, Observable] = {}
+    dense: dict[tuple[int, ...], dict[int, np.ndarray]] = defaultdict(dict)
+    for i, each in enumerate(measurements):
+        if (terms := as_observable(each)) is not None:
+            sums[i] = terms
+        elif isinstance(each, Projector | Hermitian):
+            dense[each.wires or ()][i] = np.asarray(_operator(each))
+        else:
+            yield [i], Outcomes(each.wires) if isinstance(each, Probabilities) else Matrix(each.wires)
+    # On a wide register, finished columns ride along with the light cone's front, so many would cost their square.
+    members, length = list(sums), 32 if n_qubits > MAX_VECTOR_QUBITS else len(measurements)
+    for first in range(0, len(members), length):
+        yield (some := members[first : first + length]), Expectations([sums[i] for i in some])
+    for wires, operators in dense.items():
+        yield list(operators), DenseExpectations(wires, list(operators.values()))
+
+
+def _operator(measurement: Projector | Hermitian) -> str | np.ndarray:
+    return measurement.label_or_ket if isinstance(measurement, Projector) else measurement.matrix
 
 
 class _Part:
@@ -92,18 +108,10 @@ def as_observable(measurement: Measurement | Observable) -> Observable | None:
     if isinstance(measurement, Sequence):
         return measurement
     if isinstance(measurement, Projector | Hermitian):
-        wires = measurement.wires or ()
-        operator = measurement.label_or_ket if isinstance(measurement, Projector) else measurement.matrix
+        wires, operator = measurement.wires or (), _operator(measurement)
         if isinstance(operator, str):
-            return [
-                (
-                    1.0,
-                    tuple(
-                        (wire, tuple(v / 2 for v in BLOCH[a]))
-                        for wire, a in zip(wires, operator, strict=True)
-                    ),
-                )
-            ]
+            halves = [tuple(value / 2 for value in BLOCH[label]) for label in operator]
+            return [(1.0, tuple(zip(wires, halves, strict=True)))]
         if len(wires) <= NARROW:
             measurement = PauliSum.from_matrix(
                 np.outer(operator, operator.conj()) if operator.ndim == 1 else operator, wires
@@ -111,11 +119,3 @@ def as_observable(measurement: Measurement | Observable) -> Observable | None:
     if isinstance(measurement, PauliSum):
         return [(c, tuple((wire, _UNIT[a]) for wire, a in string)) for string, c in measurement.terms.items()]
     return None
-
-
-def _readout(measurement: Any) -> Readout:
-    wires = measurement.wires or ()
-    if isinstance(measurement, Probabilities | State):
-        return Outcomes(wires) if isinstance(measurement, Probabilities) else Matrix(wires)
-    operator = measurement.label_or_ket if isinstance(measurement, Projector) else measurement.matrix
-    return DenseExpectation(wires, np.asarray(operator))

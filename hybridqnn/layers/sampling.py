@@ -18,7 +18,7 @@ from ..circuits.measurements import Measurement, width
 from ..engine import memory
 from ..engine.batch import Batch
 from ..engine.constants import Constant
-from ..engine.readouts import DenseExpectation, Expectations, Outcomes
+from ..engine.readouts import DenseExpectations, Expectations, Outcomes
 from ..engine.simulation import Simulation
 from .misreading import BitMap, Confusions, expected_factors
 from .readings import Product, Reading, Table, Turn, is_wide_ket, settings, wires_of
@@ -206,7 +206,7 @@ class _OfKet(_Draw):
 
     def __init__(self, circuit: Circuit, projector: Any, column: int, n_columns: int) -> None:
         super().__init__((0,), [Product(column, (), {0: (1.0, 0.0)})], n_columns)
-        self._simulation = Simulation(circuit, DenseExpectation(projector.wires, projector.label_or_ket))
+        self._simulation = Simulation(circuit, DenseExpectations(projector.wires, [projector.label_or_ket]))
 
     def probabilities(self, batch: Batch) -> Tensor:
         found = self._simulation(batch)

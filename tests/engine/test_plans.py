@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient, ising_ansatz
@@ -87,8 +88,21 @@ def test_each_plan_agrees_with_the_forward_one(kind, circuit, noise, batch, chos
     assert chosen == [kind, Forward]
 
 
+@pytest.mark.parametrize(("kind", "noise"), [(Backward, DAMPING), (StateVector, hq.AtEnd(hq.BitFlip(0)))])
+def test_dense_observables_share_one_plan(kind, noise, chosen, monkeypatch):
+    kets = nn.functional.normalize(torch.randn(3, 32, dtype=torch.complex128))
+    wires = [5, 0, 2, 3, 1]
+    measure = [*(hq.Projector(ket, wires) for ket in kets), hq.Hermitian(kets.T @ kets.conj(), wires)]
+    layer = hq.QuantumLayer(ring(6, encoding="angle"), measure, noise).double()
+    planned = step(layer, 200)
+    assert_same([planned[0][:, :3].sum(1)], [planned[0][:, 3]])
+    monkeypatch.setattr(simulation, "_WORTH_A_CHOICE", math.inf)
+    assert_same(planned, step(layer, 200))
+    assert chosen == [kind, Forward]
+
+
 def test_a_lattice_of_144_qubits_runs_cone_by_cone(chosen):
-    layer = hq.QuantumLayer(grid(12), noise=DAMPING).double()
+    layer = hq.QuantumLayer(grid(12), ["Z0", {f"Z{wire}": 1 for wire in range(144)}], DAMPING).double()
     x = torch.rand(2, 144, dtype=torch.float64)
     values = layer(x)
     assert chosen == [ConeByCone]
