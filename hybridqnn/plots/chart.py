@@ -14,22 +14,24 @@ from numpy.typing import ArrayLike
 _STYLES = (
     {"marker": "o", "color": "#d55e00"},
     {"marker": "s", "color": "#0072b2", "mfc": "none"},
+    {"marker": "^", "color": "#777777", "linestyle": ":"},
 )
+_INCHES = 3.75, 2.65
+_DPI = 80
+"""Together they fit TensorBoard's smallest card, which shrinks a larger picture by dropping pixels."""
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 class LogChart:
-    """One or two curves over whole-number positions. Values that are not positive are left out.
+    """Up to three curves over whole-number positions. Values that are not positive are left out.
 
     Axes and text take ten times as long to draw as the curves, so they are kept as pixels. The y range only
     ever widens, which also lets successive pictures be compared. No global state of matplotlib is touched.
     """
 
-    def __init__(
-        self, title: str, positions: Sequence[int], labels: Sequence[str], xlabel: str, ylabel: str
-    ) -> None:
-        self._canvas = FigureCanvasAgg(Figure(figsize=(4.8, 3.2), dpi=100))
-        self._axes = axes = self._canvas.figure.add_axes((0.16, 0.15, 0.81, 0.68))
+    def __init__(self, positions: Sequence[int], labels: Sequence[str], xlabel: str, ylabel: str) -> None:
+        self._canvas = FigureCanvasAgg(Figure(figsize=_INCHES, dpi=_DPI))
+        self._axes = axes = self._canvas.figure.add_axes((0.2, 0.18, 0.78, 0.6))
         axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(min(positions) - 0.5, max(positions) + 0.5))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -41,27 +43,29 @@ class LogChart:
             axes.plot(positions, np.zeros(len(positions)), label=label, markersize=4, linewidth=1, **style)[0]  # type: ignore[arg-type]
             for label, style in zip(labels, _STYLES, strict=False)
         ]
-        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.98), ncols=2, frameon=False)
-        axes.text(0.5, 1.16, title, transform=axes.transAxes, ha="center", parse_math=False)
+        figure, spacing = self._canvas.figure, {"columnspacing": 0.8, "handlelength": 1, "handletextpad": 0.4}
+        figure.legend(loc="center", bbox_to_anchor=(0.5, 0.845), ncols=3, frameon=False, **spacing)
+        self._title = figure.text(0.5, 0.93, "", ha="center", size=12, weight="bold", parse_math=False)
         for line in self._lines:
             line.set_animated(True)
         self._decades: tuple[int, int] | None = None
 
-    def draw(self, *curves: ArrayLike) -> np.ndarray:
+    def draw(self, title: str, *curves: ArrayLike) -> np.ndarray:
         """The picture as bytes of shape (height, width, 3)."""
         exponents = np.ma.log10(np.asarray(curves, dtype=np.float64))
         shown = exponents.compressed() if exponents.count() else np.zeros(1)
-        self._cover(math.floor(shown.min() - 0.05), math.ceil(shown.max() + 0.05))
+        self._cover(title, math.floor(shown.min() - 0.05), math.ceil(shown.max() + 0.05))
         self._canvas.restore_region(self._background)
         for line, values in zip(self._lines, exponents, strict=True):
             line.set_ydata(values)
             self._axes.draw_artist(line)
         return np.asarray(self._canvas.buffer_rgba())[..., :3].copy()
 
-    def _cover(self, low: int, high: int) -> None:
+    def _cover(self, title: str, low: int, high: int) -> None:
         if self._decades is not None:
             low, high = min(low, self._decades[0]), max(high, self._decades[1])
-        if (low, high) != self._decades:
+        if (low, high) != self._decades or title != self._title.get_text():
+            self._title.set_text(title)
             self._decades = low, high
             self._axes.set_ylim(low, high)
             self._canvas.draw()

@@ -21,6 +21,7 @@ from hybridqnn.training import (
     LandscapeMonitor,
     QFIMMonitor,
 )
+from hybridqnn.training.monitors.verdict import verdict
 
 pytestmark = pytest.mark.filterwarnings("error:.*Monitor on ")
 
@@ -168,6 +169,50 @@ def test_the_regime_the_gap_and_the_capacities_are_the_library_s(events, n_layer
     assert log.Tensors("qfim/regime/text_summary")[-1].tensor_proto.string_val[0].decode().strip() == str(
         regime
     )
+
+
+def test_the_noiseless_variance_has_the_noise_of_every_layer_off():
+    noisy, clean = (GradientVarianceMonitor(probe=(X[:5], Y[:5]), n_samples=6) for _ in range(2))
+    task = fit(lambda: Classifier(Twice(), lr=1e-30), noisy, max_epochs=1)
+    assert task.network.first.noise and task.network.again.noise
+
+    def without_noise():
+        network = Twice()
+        network.first, network.again = network.first.noiseless(), network.again.noiseless()
+        return Classifier(network, lr=1e-30)
+
+    fit(without_noise, clean, max_epochs=1)
+    for name, report in noisy.latest.items():
+        expected = clean.latest[name].arrays["over_weights"]
+        torch.testing.assert_close(report.arrays["noiseless_over_weights"], expected, rtol=1e-9, atol=1e-25)
+        assert not torch.allclose(report.arrays["over_weights"], expected)
+
+
+@pytest.mark.parametrize(
+    ("noisy", "noiseless", "words"),
+    [
+        (1e-3, 5e-2, "Trainable; noise does not dominate"),
+        (2e-6, 1e-3, "Trainable, but noise flattens the cost"),
+        (0, 1e-3, "Plateau, and noise is the reason"),
+        (5e-7, 2e-6, "Plateau; noise does not dominate"),
+        (1e-12, 5e-7, "Plateau, even without noise"),
+        (0, 0, "Plateau, even without noise"),
+    ],
+)
+def test_the_verdict(noisy, noiseless, words):
+    assert verdict(noisy, noiseless, sampled=noisy) == words
+
+
+@pytest.mark.parametrize(("p", "words"), [(1.0, "Plateau, and noise is"), (0.7, "Shot noise hides")])
+def test_shot_noise_is_not_taken_for_a_gradient(p, words):
+    def build():
+        return Classifier(
+            quantum().with_noise(hq.AfterLayer(hq.Depolarizing(p))).with_shots(hq.ParameterShift(5))
+        )
+
+    fit(build, monitor := GradientVarianceMonitor(n_samples=8), max_epochs=1)
+    report = monitor.latest["network"]
+    assert report.scalars["log10_over_weights"] > -4 and report.headline.startswith(words)
 
 
 def test_the_regime_is_undetermined_where_a_deeper_circuit_is_out_of_reach():

@@ -39,6 +39,8 @@ class Report:
     arrays: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    headline: str = ""
+    """The finding in a few words. TensorBoard's first tab shows no text, so it heads the picture."""
 
 
 class Monitor(Overview):
@@ -156,15 +158,15 @@ class Monitor(Overview):
         report.notes.append(f"The cost is {cost} on {note}")
 
     def chart(
-        self, name: str, positions: Sequence[int], curves: dict[str, Any], xlabel: str, ylabel: str
+        self, name: str, report: Report, positions: Sequence[int], curves: dict[str, Any], *labels: str
     ) -> Callable[[], np.ndarray]:
-        """A picture of labelled curves for a report. It is drawn only if there is a TensorBoard to show it."""
+        """A picture of curves under the report's final `headline`, drawn only if a TensorBoard shows it."""
 
         def draw() -> np.ndarray:
-            key = name, xlabel, *curves
+            key = name, *labels, *curves
             if key not in self._charts:
-                self._charts[key] = LogChart(name, positions, list(curves), xlabel, ylabel)
-            return self._charts[key].draw(*curves.values())
+                self._charts[key] = LogChart(positions, list(curves), *labels)
+            return self._charts[key].draw(report.headline, *curves.values())
 
         return draw
 

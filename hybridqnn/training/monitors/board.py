@@ -6,14 +6,21 @@ import io
 from collections.abc import Iterable, Mapping
 from textwrap import indent
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch import Tensor
 from torch.utils.tensorboard.summary import hparams
+
+FIRST_SCREEN = "?smoothing=0&tagFilter=" + quote("by_layer|/spectrum|^val/")
+"""Added to TensorBoard's address, it shows only the monitors' two pictures and the validation metrics."""
+
+LEADING_HPARAMS = ("channel", "lr", "n_layers", "n_qubits", "noise")
 
 
 def tensorboard_loggers(trainer: Trainer) -> list[TensorBoardLogger]:
@@ -55,7 +62,14 @@ class Board:
         plain = {
             key: value if isinstance(value, int | float) else str(value) for key, value in settings.items()
         }
-        for summary in hparams(plain, dict.fromkeys(metric_tags, 0.0)):
+        experiment, *session = hparams(plain, dict.fromkeys(metric_tags, 0.0))
+        # The table opens with five settings: those said to differ between runs, or else the first by name.
+        stored = experiment.value[0].metadata.plugin_data
+        columns = HParamsPluginData.FromString(stored.content)
+        for column in columns.experiment.hparam_infos:
+            column.differs = column.name in LEADING_HPARAMS
+        stored.content = columns.SerializeToString()
+        for summary in (experiment, *session):
             self._add(summary)
 
     def _add(self, summary: Summary) -> None:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...diagnostics import points
 from ...diagnostics.gradients import map_rows
@@ -84,22 +83,10 @@ class LandscapeMonitor(Monitor):
         def cost(weight: Tensor) -> Tensor:
             return probe.replay(loss, probe.samples(torch.arange(count)), {name: weight})
 
-        with _without_shots(probe.module):
+        exact = {each: each.with_shots(None) for each in quantum_layers(probe.module).values() if each.shots}
+        with probe.replacing(exact):  # shot noise would look like slope
             costs = [map_rows(cost, piece) for piece in plane.weights.to(layer.weight).split(_PIECE)]
         return Landscape.of(plane, torch.cat(costs))
-
-
-@contextmanager
-def _without_shots(module: nn.Module) -> Iterator[None]:
-    """Shot noise would look like slope."""
-    sampled = {name: layer for name, layer in quantum_layers(module).items() if layer.shots}
-    try:
-        for name, layer in sampled.items():
-            module.set_submodule(name, layer.with_shots(None))
-        yield
-    finally:
-        for name, layer in sampled.items():
-            module.set_submodule(name, layer)
 
 
 def _pixels(landscape: Landscape, title: str) -> np.ndarray:

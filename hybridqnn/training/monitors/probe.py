@@ -119,6 +119,16 @@ class Probe:
                 _replaying.reset(token)
 
     @contextmanager
+    def replacing(self, twins: Mapping[Layer, Layer]) -> Iterator[None]:
+        """For a while, the module holds each twin under every name of its layer."""
+        places = [place for place in self.module.named_modules(remove_duplicate=False) if place[1] in twins]
+        with ExitStack() as undo:
+            for name, layer in places:
+                self.module.set_submodule(name, twins[layer])
+                undo.callback(self.module.set_submodule, name, layer)
+            yield
+
+    @contextmanager
     def _recording(self) -> Iterator[Calls]:
         calls: Calls = {name: [] for name in self.layers}
 

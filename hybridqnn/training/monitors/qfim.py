@@ -31,7 +31,7 @@ class QFIMMonitor(Monitor):
     """
 
     group = "qfim"
-    headlines = ("rank", "log10_trace")
+    headlines = ("regime", "log10_trace")
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class QFIMMonitor(Monitor):
         if curves:
             positions = range(1, layer.weight.numel() + 1)
             report.pictures["spectrum"] = self.chart(
-                name, positions, curves, "index (zeros are not drawn)", "QFIM eigenvalue"
+                name, report, positions, curves, "index (zeros are not drawn)", "QFIM eigenvalue"
             )
         if x is not None:
             report.arrays["inputs"] = x.cpu()
@@ -126,6 +126,7 @@ class QFIMMonitor(Monitor):
             report.notes.append("The regime needs the QFIM of a deeper circuit, which is beyond the limits.")
         regime = regime_of_spectra(noisy, noiseless, self._saturations[name])
         report.scalars["regime"], report.texts["regime"] = float(REGIMES.index(regime.name)), str(regime)
+        report.headline = f"Regime: {regime.name}"
         report.arrays |= {"regime": regime.name, "gap": regime.gap, "retained": regime.retained}
         if math.isfinite(regime.gap):
             report.scalars["log10_gap"] = log10(regime.gap)
