@@ -39,7 +39,7 @@ def transpile(
         qubits: The physical qubit on which each wire starts. By default the transpiler picks good ones.
         optimization_level: Qiskit's, from 0 to 3.
         scheduling: "alap" or "asap" fills idle time with delays, in which device noise lets a qubit relax.
-        seed: For layout and routing. The same seed gives the same circuit, which a checkpoint needs.
+        seed: For layout and routing. The same seed gives the same circuit.
     """
     device = as_device(device)
     _check_runs_on_devices(circuit)
@@ -58,6 +58,7 @@ def transpile(
 
     ends = mapped.layout.final_index_layout() if mapped.layout else range(n)
     result = DeviceCircuit([chosen[qubit] for qubit in ends])
+    result.origin = circuit.origin or circuit.copy()
     result.input_symbols, result.weight_symbols = list(circuit.input_symbols), list(circuit.weight_symbols)
     symbols = {f"{VECTORS[s.kind]}[{s.index}]": s for s in circuit.input_symbols + circuit.weight_symbols}
     Reader(result, symbols).read(mapped, ends)

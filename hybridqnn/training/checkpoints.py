@@ -15,7 +15,7 @@ import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from .files import write_atomically
+from ..files import write_atomically
 
 FORMAT_VERSION = 1
 RECORD = "hybridqnn"
@@ -67,10 +67,7 @@ def restore_random_state(states: dict[str, torch.Tensor], device: torch.device) 
 
 def stored_settings(path: Path) -> dict[str, Any]:
     """The `model` and `data` sections of a config that rebuilds what the checkpoint was made from."""
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
-        raise ValueError(f"{path} is not a checkpoint made of tensors and plain data") from error
+    checkpoint = _load(path)
     classes = read_record(checkpoint)["classes"] if RECORD in checkpoint else {}
     settings = {}
     for section, key in _HYPERPARAMETERS.items():
@@ -81,6 +78,24 @@ def stored_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
+def stored_data(path: Path) -> dict[str, Any]:
+    """The scaling, the column names and the classes of the data that the checkpoint was trained on."""
+    checkpoint = _load(path)
+    state = checkpoint.get(read_record(checkpoint)["classes"].get("data", "").rpartition(".")[2], {})
+    if "feature_scale" not in state:
+        raise ValueError(
+            f"{path} was not trained on an ArrayData, so it cannot say how to prepare a new file"
+        )
+    return state
+
+
+def _load(path: Path) -> Checkpoint:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
+        raise ValueError(f"{path} is not a checkpoint made of tensors and plain data") from error
+
+
 def _class_path(instance: object) -> str:
     """Our own classes are named by the package, so that they may move between its files."""
     home = type(instance).__module__
@@ -88,6 +103,8 @@ def _class_path(instance: object) -> str:
 
 
 def _as_plain(value: Any) -> Any:
+    if isinstance(value, Path):
+        return str(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(

@@ -16,7 +16,67 @@ Scaling = Literal["standard", "minmax", "none"]
 BundledSet = Literal["digits", "iris", "wine", "breast_cancer", "diabetes"]
 
 
-class ArrayData(LightningDataModule):
+class RowData(LightningDataModule):
+    """Samples in memory with their scaling: what training data and a new file have in common.
+
+    A scale is a shift and a divisor for each column. With `classes` the targets have none.
+    """
+
+    features: Tensor
+    rows: dict[str, Tensor]
+    feature_scale: Tensor
+    target_scale: Tensor | None
+    classes: list[Any] | None
+
+    def __init__(self, batch_size: int) -> None:
+        super().__init__()
+        self.batch_size = as_count(batch_size, "batch_size")
+
+    @property
+    def n_features(self) -> int:
+        return self.features.shape[-1]
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.classes or ()) if self.target_scale is None else self.target_scale.shape[1]
+
+    def tensors(self, split: str) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    def train_dataloader(self) -> DataLoader:
+        return self._loader("train", shuffle=True)
+
+    def val_dataloader(self) -> DataLoader:
+        return self._loader("val")
+
+    def test_dataloader(self) -> DataLoader:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> DataLoader:
+        return self._loader("test")
+
+    def prediction_table(self, outputs: Tensor) -> dict[str, list[Any]]:
+        """Columns for the outputs on `predict_dataloader`: labels and probabilities, or unscaled targets."""
+        table: dict[str, list[Any]] = {"row": self.rows["test"].tolist()}
+        if self.target_scale is not None:
+            values = outputs.reshape(len(outputs), -1) * self.target_scale[1] + self.target_scale[0]
+            names = (
+                [f"prediction_{i}" for i in range(self.n_outputs)] if self.n_outputs > 1 else ["prediction"]
+            )
+        else:
+            classes = self.classes or []
+            table["prediction"] = [classes[index] for index in outputs.argmax(-1).tolist()]
+            values, names = outputs, [f"probability_{name}" for name in classes]
+        return table | dict(zip(names, values.T.tolist(), strict=True))
+
+    def _loader(self, split: str, shuffle: bool = False) -> DataLoader:
+        parameters = () if self.trainer is None else self.trainer.lightning_module.parameters()
+        dtype = torch.float64 if any(each.dtype == torch.float64 for each in parameters) else torch.float32
+        tensors = [each.to(dtype) if each.is_floating_point() else each for each in self.tensors(split)]
+        return DataLoader(_Rows(tensors), batch_size=self.batch_size, shuffle=shuffle, collate_fn=tuple)
+
+
+class ArrayData(RowData):
     """Features of shape (rows, ...) and their targets, held in memory.
 
     Whole-number or text targets are classes, numbered in sorted order, and each class is split in the same
@@ -40,12 +100,13 @@ class ArrayData(LightningDataModule):
         scaling: Scaling = "standard",
         split_seed: int = 0,
     ) -> None:
-        super().__init__()
+        super().__init__(batch_size)
         features, targets = np.asarray(features, dtype=np.float64), np.asarray(targets)
         _check_arrays(features, targets)
-        self.batch_size = as_count(batch_size, "batch_size")
-        self.features = torch.tensor(features)
-        self.classes: list[Any] | None = None
+        self.features, self.classes = torch.tensor(features), None
+        # Where a new file holds the features and the targets: in a table's columns, or in an archive's arrays.
+        self.names: dict[str, list[str]] = {"features": [], "targets": []}
+        self.from_archive = True
         if targets.dtype.kind == "f":
             self.targets = torch.tensor(targets, dtype=torch.float64).reshape(len(targets), -1)
             strata: np.ndarray = np.zeros(len(targets))
@@ -56,57 +117,24 @@ class ArrayData(LightningDataModule):
         self.feature_scale = _fit_scale(self.features[self.rows["train"]], scaling)
         self.target_scale = None if self.classes else _fit_scale(self.targets[self.rows["train"]], "standard")
 
-    @property
-    def n_features(self) -> int:
-        return self.features.shape[-1]
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.classes) if self.classes else self.targets.shape[1]
-
     def tensors(self, split: str) -> tuple[Tensor, Tensor]:
         """The scaled features and targets of "train", "val" or "test", in float64."""
         rows = self.rows[as_choice(split, self.rows, "split")]
-        features, targets = self.features[rows], self.targets[rows]
-        if self.target_scale is not None:
-            targets = (targets - self.target_scale[0]) / self.target_scale[1]
-        return (features - self.feature_scale[0]) / self.feature_scale[1], targets
-
-    def train_dataloader(self) -> DataLoader:
-        return self._loader("train", shuffle=True)
-
-    def val_dataloader(self) -> DataLoader:
-        return self._loader("val")
-
-    def test_dataloader(self) -> DataLoader:
-        return self._loader("test")
-
-    def predict_dataloader(self) -> DataLoader:
-        return self._loader("test")
+        return scaled(self.features[rows], self.feature_scale), scaled(self.targets[rows], self.target_scale)
 
     def probe_batch(self) -> Any:
         """The training rows that the monitors use: the same for every seed, and after a resume."""
         return next(iter(self._loader("train")))
-
-    def prediction_table(self, outputs: Tensor) -> dict[str, list[Any]]:
-        """Columns for the outputs on `predict_dataloader`: labels and probabilities, or unscaled targets."""
-        table: dict[str, list[Any]] = {"row": self.rows["test"].tolist()}
-        if self.target_scale is not None:
-            values = outputs.reshape(len(outputs), -1) * self.target_scale[1] + self.target_scale[0]
-            names = (
-                [f"prediction_{i}" for i in range(self.n_outputs)] if self.n_outputs > 1 else ["prediction"]
-            )
-        else:
-            classes = self.classes or []
-            table["prediction"] = [classes[index] for index in outputs.argmax(-1).tolist()]
-            values, names = outputs, [f"probability_{name}" for name in classes]
-        return table | dict(zip(names, values.T.tolist(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "feature_scale": self.feature_scale,
             "target_scale": self.target_scale,
             "classes": self.classes,
+            "names": self.names,
+            "from_archive": self.from_archive,
+            "n_features": self.n_features,
+            "holds_states": self.tensors("test")[0].is_complex(),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -116,12 +144,6 @@ class ArrayData(LightningDataModule):
                 f"the checkpoint's classes are {state_dict['classes']}, but the data's are {self.classes}"
             )
         self.feature_scale, self.target_scale = state_dict["feature_scale"], state_dict["target_scale"]
-
-    def _loader(self, split: str, shuffle: bool = False) -> DataLoader:
-        parameters = () if self.trainer is None else self.trainer.lightning_module.parameters()
-        dtype = torch.float64 if any(each.dtype == torch.float64 for each in parameters) else torch.float32
-        tensors = [each.to(dtype) if each.is_floating_point() else each for each in self.tensors(split)]
-        return DataLoader(_Rows(tensors), batch_size=self.batch_size, shuffle=shuffle, collate_fn=tuple)
 
 
 class SklearnData(ArrayData):
@@ -137,6 +159,8 @@ class SklearnData(ArrayData):
         bunch = getattr(datasets, f"load_{as_choice(name, get_args(BundledSet), 'name')}")()
         targets = bunch.target_names[bunch.target] if "target_names" in bunch else bunch.target
         super().__init__(bunch.data, targets, **kwargs)
+        self.names = {"features": list(map(str, bunch.feature_names)), "targets": ["target"]}
+        self.from_archive = False
         self.save_hyperparameters(logger=False)
 
 
@@ -154,6 +178,10 @@ class _Rows(Dataset):
 
     def __getitems__(self, indices: list[int]) -> list[Tensor]:
         return self[torch.tensor(indices)]
+
+
+def scaled(values: Tensor, scale: Tensor | None) -> Tensor:
+    return values if scale is None else (values - scale[0]) / scale[1]
 
 
 def _check_arrays(features: np.ndarray, targets: np.ndarray) -> None:

@@ -11,8 +11,11 @@ from torch import Tensor, nn
 
 from ..circuits import channels, templates
 from ..circuits.checks import as_choice, as_count
+from ..circuits.circuit import Circuit
 from ..circuits.initialization import identity_blocks, small_angles
 from ..circuits.measurements import Measure, Projector
+from ..interop.device_noise import noise_from_qiskit
+from ..interop.transpiling import transpile
 from ..layers.quantum_layer import QuantumLayer
 from ..noise import rules
 from .tasks import Classifier, CostMinimizer, Regressor, Task
@@ -83,12 +86,39 @@ class LayerOptions:
             circuit, init = identity_blocks(circuit)
         channel = getattr(channels, self.channel)(self.noise, trainable=self.trainable_noise)
         noisy = self.noise > 0 or self.trainable_noise
-        noise = getattr(rules, self.placement)(channel) if noisy else None
+        noise = [getattr(rules, self.placement)(channel)] if noisy else []
+        return self._layer(circuit, measure, noise, init)
+
+    def _layer(self, circuit: Circuit, measure: Measure, noise: list[rules.Rule], init: Any) -> QuantumLayer:
         return QuantumLayer(circuit, measure, noise, init=init)
 
 
 @dataclass(frozen=True)
-class HybridOptions(LayerOptions):
+class DeviceOptions(LayerOptions):
+    """The same, run as a real device would.
+
+    Args:
+        backend: A calibration snapshot, such as FakeManilaV2. The circuit is transpiled onto it, and gets its
+            errors before any other noise.
+        qubits: The physical qubit on which each wire starts; by default the transpiler chooses.
+        shots: Estimate each measurement from this many samples; by default they are exact.
+    """
+
+    backend: str | None = None
+    qubits: list[int] | None = None
+    shots: int | None = None
+
+    def _layer(self, circuit: Circuit, measure: Measure, noise: list[rules.Rule], init: Any) -> QuantumLayer:
+        if self.backend is not None:
+            circuit = transpile(circuit, self.backend, self.qubits)
+            noise = [*noise_from_qiskit(self.backend), *noise]
+        elif self.qubits is not None:
+            raise ValueError(f"qubits={self.qubits} are those of a device, so backend must name one")
+        return QuantumLayer(circuit, measure, noise, self.shots, init)
+
+
+@dataclass(frozen=True)
+class HybridOptions(DeviceOptions):
     """A linear map to the circuit's inputs, the quantum layer, and a linear map from its measurements.
 
     Args:
@@ -153,7 +183,7 @@ class HybridRegressor(Regressor):
 
 
 class IdentityLearning(CostMinimizer):
-    """HQNET's task: bring the state back to all zeros. Other arguments are those of `LayerOptions`.
+    """HQNET's task: bring the state back to all zeros. Other arguments are those of `DeviceOptions`.
 
     Args:
         observable: The cost is 1 - p(0…0) for the projector, and (1 - <P⊗…⊗P>)/2 for a Pauli P.
@@ -168,7 +198,7 @@ class IdentityLearning(CostMinimizer):
         steps_per_epoch: int = 5,
         **kwargs: Any,
     ) -> None:
-        options = LayerOptions(**kwargs)
+        options = DeviceOptions(**kwargs)
         wires = range(options.n_qubits if as_choice(scope, ("global", "local"), "scope") == "global" else 1)
         if as_choice(observable, ("projector", "X", "Y", "Z"), "observable") == "projector":
             layer, height = options.build(Projector("0" * len(wires), wires)), 1.0
@@ -180,7 +210,7 @@ class IdentityLearning(CostMinimizer):
 
 
 class IsingGroundState(CostMinimizer):
-    """Minimises the energy of -Σ Z_i Z_i+1 - field · Σ X_i on a ring. Other arguments: `LayerOptions`.
+    """Minimises the energy of -Σ Z_i Z_i+1 - field · Σ X_i on a ring. Other arguments: `DeviceOptions`.
 
     Beside the energy it logs `excess`, the distance from the exact ground energy.
 
@@ -189,7 +219,7 @@ class IsingGroundState(CostMinimizer):
     """
 
     def __init__(self, field: float = 1.0, lr: float = 0.05, steps_per_epoch: int = 5, **kwargs: Any) -> None:
-        options = LayerOptions(**kwargs)
+        options = DeviceOptions(**kwargs)
         n = options.n_qubits
         super().__init__(
             options.build(templates.ising_hamiltonian(n, field)), lr=lr, steps_per_epoch=steps_per_epoch

@@ -4,18 +4,36 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import os
-from collections.abc import Sequence
+import pkgutil
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from .checkpoints import stored_settings
 from .parser import Parser, check_config_file, explain
-from .tasks import Task
+from .tasks import Classifier, Regressor, Task
 from .trainer import Trainer
+
+# Advice that does not apply to data held in memory and circuits on the CPU.
+_NEEDLESS_WARNINGS = (".*does not have many workers", ".*GPU available but not used", ".*LeafSpec")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        for pattern in _NEEDLESS_WARNINGS:
+            warnings.filterwarnings("ignore", pattern)
+        yield
 
 
 class Run(LightningCLI):
@@ -25,7 +43,7 @@ class Run(LightningCLI):
     """
 
     def __init__(self, args: Sequence[str], run: bool = False, **kwargs: Any) -> None:
-        self._args = [*args[:run], *_in_order_of_precedence(args[run:])]
+        self._args = [*args[:run], *_in_order_of_precedence(args[run:], *args[:run])]
         super().__init__(
             trainer_class=Trainer,
             parser_class=Parser,
@@ -33,6 +51,16 @@ class Run(LightningCLI):
             run=run,
             **kwargs,
         )
+
+    def fit_and_test(self, **kwargs: Any) -> dict[str, float]:
+        """Train, then test the last epoch's weights. Returns the last value of each metric."""
+        self.trainer.fit(**kwargs)
+        results = dict(self.trainer.callback_metrics)
+        has_data = any(is_overridden("test_dataloader", each) for each in (self.model, self.datamodule))
+        if has_data and is_overridden("test_step", self.model):
+            for scores in self.trainer.test(self.model, datamodule=self.datamodule, verbose=False):
+                results.update(scores)  # type: ignore[arg-type]
+        return {tag: float(value) for tag, value in results.items()}
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for size in ("n_features", "n_outputs"):
@@ -47,6 +75,12 @@ class Run(LightningCLI):
     def before_instantiate_classes(self) -> None:
         if self._get(self.config, "lr_scheduler") and not self._get(self.config, "optimizer"):
             raise ValueError("lr_scheduler needs an optimizer section too, such as --optimizer=Adam")
+        # Whole numbers are classes to a classifier and values to a regressor.
+        model, data = (self._get(self.config, section) for section in ("model", "data"))
+        if model and data and data.get("init_args.target_type", "absent") is None:
+            for task, kind in ((Classifier, "classes"), (Regressor, "values")):
+                if task in getattr(pkgutil.resolve_name(model.class_path), "__mro__", ()):
+                    data["init_args.target_type"] = kind
 
     def instantiate_classes(self) -> None:
         try:
@@ -65,15 +99,21 @@ class Run(LightningCLI):
             self.model.hparams.update(given["init_args"] | origin)
 
 
-def _in_order_of_precedence(args: Sequence[str]) -> list[str]:
+def _in_order_of_precedence(args: Sequence[str], command: str | None = None) -> list[str]:
     """Config files, then a checkpoint's own model and data settings, then the other options.
 
-    With no config file, a checkpoint brings the config.yaml of its run.
+    With no config file, a checkpoint brings the config.yaml of its run. --input replaces its data.
     """
     finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     finder.add_argument("--config", "-c", action="append", default=[])
     finder.add_argument("--ckpt_path", type=Path)
+    # A file named for predict is never split, so that each of its rows gets a prediction.
+    finder.add_argument(
+        "--input", *(["--data.path", "--data.init_args.path"] if command == "predict" else [])
+    )
     found, options = finder.parse_known_args(args)
+    if found.input is not None and (command == "fit" or found.ckpt_path is None):
+        raise ValueError("--input is for predict, test and validate, and needs --ckpt_path")
     for config in found.config:
         if os.path.isfile(config):  # it may also be the settings themselves
             check_config_file(Path(config))
@@ -81,5 +121,10 @@ def _in_order_of_precedence(args: Sequence[str]) -> list[str]:
         return list(args)
     own_config = found.ckpt_path.absolute().parent.parent / "config.yaml"
     files = found.config or ([own_config] if own_config.is_file() else [])
-    configs = [*files, json.dumps(stored_settings(found.ckpt_path))]
+    settings = stored_settings(found.ckpt_path)
+    if found.input is not None:
+        # How the training file was written says nothing of this one.
+        new = {"path": found.input, "checkpoint": str(found.ckpt_path), "decimal": None, "encoding": "utf-8"}
+        settings["data"] = {"class_path": f"{__package__}.NewData", "init_args": new | {"batch_size": 256}}
+    configs = [*files, json.dumps(settings)]
     return [*(f"--config={each}" for each in configs), *options, f"--ckpt_path={found.ckpt_path}"]

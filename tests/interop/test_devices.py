@@ -3,6 +3,7 @@
 import copy
 import pickle
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from qiskit_aer import noise as aer
 
 import hybridqnn as hq
 from hybridqnn.interop.backends import snapshot
+from hybridqnn.training.run import Run
 
 SUPEROPERATORS = {}
 AER = 1e-8
@@ -209,8 +211,19 @@ def test_a_transpiled_layer_trains_and_survives_pickling():
     assert torch.autograd.gradcheck(lambda x, weight: layer(x, weight=weight), arguments)
     assert layer.weight_layers.tolist() == hq.QuantumLayer(circuit).weight_layers.tolist()
     assert torch.equal(pickle.loads(pickle.dumps(layer))(x), layer(x))
-    again = hq.QuantumLayer(hq.transpile(circuit, "lima"))
-    again.load_state_dict(layer.state_dict())  # refused if the transpiler had chosen other gates
+    assert str(hq.transpile(circuit, "lima")) == str(layer.circuit)
+    for other in map(hq.QuantumLayer, (circuit, hq.transpile(circuit, "manila"))):
+        other.double().load_state_dict(layer.state_dict())
+        torch.testing.assert_close(other(x), layer.noiseless()(x))
+
+
+def test_the_shipped_config_learns_under_its_snapshot(tmp_path):
+    config = Path(__file__).parents[2] / "configs/device.yaml"
+    options = ["--trainer.max_epochs=4", "--trainer.callbacks=[]", f"--trainer.default_root_dir={tmp_path}"]
+    run = Run([f"--config={config}", *options])
+    layer = run.model.network.quantum
+    assert layer.n_qubits == 4 and hq.purity(layer.density_matrix(torch.zeros(4))) < 0.99
+    assert run.fit_and_test(model=run.model, datamodule=run.datamodule)["test/accuracy"] > 0.8
 
 
 def test_routing_needs_no_ancilla():
