@@ -75,17 +75,17 @@ def training(curves: pd.DataFrame, reading: str) -> Figure:
 def readings(finals: pd.DataFrame) -> Figure:
     """The final cost and its distance from the floor against the damping, a column a reading."""
     shown = [reading for reading in _READINGS if (finals[finals.basis == "X"].reading == reading).any()]
-    title = f"After training at {finals.qubits.iloc[0]} qubits, under each reading of the cost"
+    first = finals.iloc[0]
+    title = (
+        f"After training at {first.qubits} qubits with a {first.entangler.upper()} chain, under each reading"
+    )
     figure, grid = panels(2, len(shown), title, size=(2.5, 2.5), sharex=True, sharey="row")
     for reading, column in zip(shown, grid.T, strict=True):
-        for (entangler, name), rows in _of_reading(finals, reading).groupby(
-            ["entangler", "name"], sort=False
-        ):
-            style = {"color": _COLORS[name], "linestyle": "-" if entangler == "cz" else "--", "marker": "o"}
+        for name, rows in _of_reading(finals, reading).groupby("name", sort=False):
             for axes, quantity in zip(column, ("final", "distance"), strict=True):
-                band(axes, rows, "gamma", quantity, label=f"{name}, {entangler.upper()}", **style)
+                band(axes, rows, "gamma", quantity, label=name, color=_COLORS[name], marker="o")
         column[0].set_title(_heading(reading))
-        column[1].set(xlabel="damping γ")
+        _damping_axis(column[1], finals.gamma)
     grid[0, 0].set_ylabel("final cost")
     _distance_axis(grid[1, 0])
     legend(figure)
@@ -101,7 +101,7 @@ def targets(finals: pd.DataFrame) -> Figure:
             style = {"color": color, "linestyle": "--" if target else "-", "marker": "os"[target]}
             for axes, quantity in zip(row, ("final", "distance", "final_without_noise"), strict=True):
                 band(axes, rows, "gamma", quantity, label=f"{name}, {target}…{target}", **style)
-                axes.set_xlabel("damping γ")
+                _damping_axis(axes, finals.gamma)
     row[0].set_ylabel("final cost")
     _distance_axis(row[1])
     row[2].set_ylabel("cost of those weights without noise")
@@ -137,6 +137,13 @@ def _of_reading(table: pd.DataFrame, reading: str) -> pd.DataFrame:
     projector = (table.basis == "Z") & (table.reading == "probability")
     named = table.assign(name=table.basis.mask(projector, "projector"))
     return named[(table.reading == reading) | (projector & (reading != "local"))]
+
+
+def _damping_axis(axes: Axes, gammas: pd.Series) -> None:
+    ticks = sorted(set(gammas))
+    axes.set_xscale("symlog", linthresh=ticks[1], linscale=0.5)
+    axes.set_xticks(ticks, [f"{gamma:g}" for gamma in ticks])
+    axes.set(xlabel="damping γ", xlim=(-0.15 * ticks[1], 1.25 * ticks[-1]))
 
 
 def _distance_axis(axes: Axes) -> None:

@@ -80,7 +80,7 @@ def _sphere(axes: Any, radius: float, title: str) -> None:
         axes.plot(*np.outer(tip, [0, 1]), color="0.5", linewidth=0.8)
         axes.text(*(1.15 * tip), name, ha="center", va="center")
     axes.set(xlim=(-1, 1), ylim=(-1, 1), zlim=(-1, 1))
-    axes.set_title(title, fontsize=10, y=1.05)
+    axes.set_title(title, fontsize=10, pad=20)
     axes.set_box_aspect((1, 1, 1), zoom=1.45)
     axes.view_init(20, 35)
     axes.set_axis_off()

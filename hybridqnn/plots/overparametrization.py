@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -119,8 +121,8 @@ def capacity(table: pd.DataFrame) -> Figure:
     left.set(ylabel="directions", ylim=(0, None))
     right.set(ylabel="largest eigenvalue", yscale="log")
     for axes in (left, right):
-        axes.set_xscale("symlog", linthresh=table.p[table.p > 0].min())
-        axes.set(xlabel="p", xlim=(0, None))
+        axes.set_xscale("symlog", linthresh=(least := table.p[table.p > 0].min()))
+        axes.set(xlabel="p", xlim=(-0.2 * least, 1.6 * table.p.max()))
     legend(figure)
     return figure
 
@@ -131,10 +133,12 @@ def _title(table: pd.DataFrame, noise: str) -> str:
 
 def _spectra(axes: Axes, spectra: pd.DataFrame) -> None:
     """On a logarithmic scale that ends in a row for the zeros."""
-    for (p, rows), color in zip(spectra.groupby("p"), shades(spectra.p.nunique()), strict=True):
-        style = {"color": color, "marker": "o"} if p else {"color": COLORS[1], "marker": "s", "mfc": "none"}
+    for (p, rows), color, marker in zip(spectra.groupby("p"), shades(spectra.p.nunique()), cycle("Do^x")):
+        style = (
+            {"color": color, "marker": marker} if p else {"color": COLORS[1], "marker": "s", "mfc": "none"}
+        )
         axes.plot(
-            rows.ordinal, rows.eigenvalue, markersize=3 if p else 6, lw=0.8, label=f"p = {p:g}", **style
+            rows.ordinal, rows.eigenvalue, markersize=4 if p else 6, lw=0.8, label=f"p = {p:g}", **style
         )
     least = 10 ** np.floor(np.log10(spectra.eigenvalue[spectra.eigenvalue > 0].min()))
     axes.set_yscale("symlog", linthresh=least, linscale=2)

@@ -57,6 +57,8 @@ class HQNet(Paper):
         most = 2 * min(*self.qubits, 8) * self.layers  # Fig. 1 has the weights of 8 qubits
         if len(self.along) != 2 or max(self.along) >= most:
             raise ValueError(f"along takes two weights from 0 to {most - 1}, got {list(self.along)}")
+        if self.experiments == ("gradients",) and len(self.qubits) < 2:
+            raise ValueError(f"the gradients' decay needs two or more values of qubits, got {self.qubits[0]}")
 
     def jobs(self, folder: Path) -> list[Job]:
         return [job for name in self.experiments for job in getattr(self, f"_{name}")()]
@@ -131,7 +133,8 @@ class HQNet(Paper):
             for name, shown in {"global": reading, "local": "local"}.items():
                 report.figure(f"training_{name}", plots.training(curves[curves.gamma.isin(gammas)], shown))
             widest = chain["finals"][chain["finals"].qubits == max(self.qubits)]
-            report.figure("readings", plots.readings(widest[widest.target == 0]))
+            for entangler, finals in widest[widest.target == 0].groupby("entangler"):
+                report.figure(f"readings_{entangler}", plots.readings(finals))
             control = widest[(widest.basis == "Z") & (widest.entangler == self.entanglers[0])]
             report.figure("targets", plots.targets(control))
             _log_curves(curves, report)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.seed import isolate_rng
 from torch.utils._pytree import tree_leaves
 
 from ..training.run import Run, quietly
@@ -54,7 +53,7 @@ def train(config: dict[str, Any], files: dict[str, str], folder: str, cwd: str) 
     place = {"default_root_dir": folder, "name": "", "enable_progress_bar": False}
     config = config | {"trainer": config["trainer"] | place}
     last = max(Path(folder).glob("**/last*.ckpt"), key=os.path.getmtime, default=None)
-    with chdir(cwd) if files else nullcontext(), isolate_rng(), quietly():
+    with chdir(cwd) if files else nullcontext(), quietly():
         if file_digests(config) != files:
             raise ValueError(f"{' or '.join(files)} has changed since the sweep began")
         run = Run(["--config", json.dumps(config)], save_config_kwargs={"overwrite": True})

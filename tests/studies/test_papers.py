@@ -171,6 +171,7 @@ def test_the_full_grid_is_the_papers():
         (HQNet, {"qubits": ()}, "one or more"),
         (HQNet, {"entanglers": "swap"}, "one of 'cz', 'cx'"),
         (HQNet, {"along": (0, 40)}, "from 0 to 39"),
+        (HQNet, {"experiments": "gradients", "qubits": 4}, "two or more"),
         (Overparametrization, {"qubits": 30}, "at most 12"),
         (Overparametrization, {"layers": 2.5}, "whole number"),
     ],

@@ -4,7 +4,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
@@ -122,13 +121,11 @@ def test_a_run_is_known_by_its_whole_config_and_its_data_files(config):
     assert keys(*data) != before
 
 
-def test_the_command_names_failed_runs_and_leaves_the_random_state(config, capsys):
-    state = torch.get_rng_state()
+def test_the_command_names_failed_runs(config, capsys):
     with pytest.raises(SystemExit, match="tracebacks"):
         main(["sweep", *config, "--grid", "model.noise=0,2", "--workers=0"])
     assert "failed: model.noise=2, seed=0: ValueError" in capsys.readouterr().err
     assert pd.read_csv("runs/iris-sweep/version_0/results.csv")["val/loss"].notna().tolist() == [True, False]
-    assert torch.equal(torch.get_rng_state(), state)
 
 
 @pytest.mark.parametrize(
