@@ -13,10 +13,14 @@ DRAWS = 200
 
 
 def rows() -> Iterator[Row]:
-    for n, tier in [(6, Tier.QUICK), (8, Tier.STANDARD)]:
-        workload = layered("reupload", n, DRAWS)
+    for *size, tier in [
+        (6, DRAWS, Tier.QUICK),
+        (8, DRAWS, Tier.STANDARD),
+        (8, DRAWS, "CNOT ring", Tier.STANDARD),
+    ]:
+        workload = layered("reupload", *size)
         reference = {f"a step at batch {DRAWS}": partial(step, workload, "float64")}
-        yield Row(f"reupload, {n} qubits", partial(variance, workload), reference, Target(1), tier=tier)
+        yield Row(str(workload), partial(variance, workload), reference, Target(1), tier=tier)
 
 
 def variance(workload: Workload) -> Measurement:

@@ -52,55 +52,63 @@ def uses_kernels(source: Tensor) -> bool:
 def run(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
     """The result, with shape (rows, entries), in the precision of `source`."""
     if uses_kernels(source):
-        return _Recomputed.apply(cpu_backend, program, rows, x, weight, source)
+        return _Recomputed.apply(_Job(cpu_backend, program, rows), x, weight, source)
     if source.is_cpu and not _torch_only and _is_only_mapped():
-        return _Mapped.apply(cpu_backend, program, rows, x, weight, source)
+        return _Mapped.apply(_Job(cpu_backend, program, rows), x, weight, source)
     if is_transformed() or source.is_meta or torch_backend.fits(program, source, rows):
         return torch_backend.evaluate(program, x, weight, source, rows)
-    return _Recomputed.apply(torch_backend, program, rows, x, weight, source)
+    return _Recomputed.apply(_Job(torch_backend, program, rows), x, weight, source)
+
+
+class _Job:
+    """With `ticket`, a back end can tell that a backward pass belongs to the forward pass that it ran last."""
+
+    def __init__(self, backend: ModuleType, program: Program, rows: int) -> None:
+        self.backend, self.program, self.rows = backend, program, rows
+        self.ticket = object() if torch.is_grad_enabled() else None
 
 
 class _Recomputed(torch.autograd.Function):
     """Saves only its arguments. Recomputing states in cache is no dearer than reading them back from memory."""
 
     @staticmethod
-    def forward(ctx: Any, backend: ModuleType, program: Program, rows: int, *given: Any) -> Tensor:
-        ctx.backend, ctx.program = backend, program
+    def forward(ctx: Any, job: _Job, *given: Any) -> Tensor:
+        ctx.job = job
         ctx.save_for_backward(*given)
-        return backend.forward(program, *given, rows)
+        return job.backend.forward(job.program, *given, job.rows, job.ticket)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        given, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
+        job, given, needed = ctx.job, ctx.saved_tensors, ctx.needs_input_grad[1:]
         higher = torch.is_grad_enabled()
         if not (higher or is_transformed() or functorch.is_legacy_batchedtensor(gradient)):
-            return None, None, None, *ctx.backend.backward(ctx.program, *given, gradient, needed[2])
+            return None, *job.backend.backward(job.program, *given, gradient, needed[2], job.ticket)
         with torch.enable_grad(), torch._C._DisableFuncTorch():
             # Views keep the partial derivatives apart where one argument was computed from another.
             given = [each.view_as(each) if need else each for each, need in zip(given, needed, strict=True)]
-            result = torch_backend.evaluate(ctx.program, given[0], given[1], given[2], len(gradient))
+            result = torch_backend.evaluate(job.program, given[0], given[1], given[2], len(gradient))
         wanted = [each for each, need in zip(given, needed, strict=True) if need]
         if not result.requires_grad:
-            return (None,) * 6
+            return (None,) * 4
         found = iter(torch.autograd.grad(result, wanted, gradient, create_graph=higher, allow_unused=True))
-        return None, None, None, *(next(found) if need else None for need in needed)
+        return None, *(next(found) if need else None for need in needed)
 
 
 class _Mapped(_Recomputed):
     """Folds the axis of `torch.vmap` into the batch. This style of function costs more for each call."""
 
     @staticmethod
-    def forward(backend: ModuleType, program: Program, rows: int, *given: Any) -> Tensor:  # type: ignore[override]
-        return backend.forward(program, *given, rows)
+    def forward(job: _Job, *given: Any) -> Tensor:  # type: ignore[override]
+        return job.backend.forward(job.program, *given, job.rows, job.ticket)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
-        ctx.backend, ctx.program = inputs[:2]
-        ctx.save_for_backward(*inputs[3:])
+        ctx.job = inputs[0]
+        ctx.save_for_backward(*inputs[1:])
 
     @staticmethod
-    def vmap(info: Any, axes: tuple, *arguments: Any) -> tuple[Tensor, int]:
-        (_, program, rows, *given), count = arguments, info.batch_size
+    def vmap(info: Any, axes: tuple, job: _Job, *given: Any) -> tuple[Tensor, int]:
+        program, rows, count = job.program, job.rows, info.batch_size
 
         def folded(tensor: Any, axis: int | None) -> Any:
             if tensor is None or (axis is None and tensor.shape[:-1].numel() == 1):
@@ -108,5 +116,5 @@ class _Mapped(_Recomputed):
             tensor = tensor[None] if axis is None else tensor.movedim(axis, 0)
             return (tensor if tensor.ndim == 3 else tensor[:, None]).expand(count, rows, -1).flatten(0, 1)
 
-        x, weight, source = map(folded, given, axes[3:])
+        x, weight, source = map(folded, given, axes[1:])
         return run(program, x, weight, source, count * rows).unflatten(0, (count, rows)), 0

@@ -53,7 +53,9 @@ def fits(program: Program, source: Tensor, rows: int) -> bool:
     )
 
 
-def forward(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
+def forward(
+    program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int, ticket: object
+) -> Tensor:
     pieces, _ = _pieces(program, source, rows)
     return torch.cat(
         [evaluate(program, take(x, p), take(weight, p), take(source, p), len(p)) for p in pieces]
@@ -61,7 +63,13 @@ def forward(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, 
 
 
 def backward(
-    program: Program, x: Tensor | None, weight: Tensor, source: Tensor, gradient: Tensor, for_source: bool
+    program: Program,
+    x: Tensor | None,
+    weight: Tensor,
+    source: Tensor,
+    gradient: Tensor,
+    for_source: bool,
+    ticket: object,
 ) -> tuple[Tensor | None, ...]:
     """The gradients within the memory budget: piece by piece of the batch, recomputing from checkpoints."""
     tables = _tables(program, source.device)

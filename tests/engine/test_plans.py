@@ -239,3 +239,16 @@ def test_states_held_by_torch_are_taken_in_pieces(noise, chosen):
     with hq.memory_budget(2e6 if noise else 1e5):
         assert_same(expected, step(layer, 21))
     assert chosen == [Forward if noise else StateVector, InPieces]
+
+
+@pytest.mark.parametrize("n", [3, 7])
+def test_states_left_by_a_forward_pass_serve_only_its_own_backward_pass(n):
+    layer = hq.QuantumLayer(ring(n, encoding=None), noise=DAMPING).double()
+    weights = torch.rand(2, len(layer.weight), dtype=torch.float64, requires_grad=True)
+    (expected,) = torch.autograd.grad(layer(weight=weights).sum(), weights)
+    costs = [layer(weight=row).sum() for row in weights]
+    for k in (1, 1, 0):  # directly after its forward pass, again, and after another's
+        assert_same([torch.autograd.grad(costs[k], weights, retain_graph=True)[0][k]], [expected[k]])
+    cost = layer(weight=weights[0]).sum()
+    with hq.memory_budget(3 * 8 * 4**7):  # another budget is another layout of the workspace
+        assert_same([torch.autograd.grad(cost, weights)[0][0]], [expected[0]])

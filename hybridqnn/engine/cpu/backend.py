@@ -16,9 +16,9 @@ from .. import memory
 from ..program import Program
 from ..tape import Tape
 from .kernels import Call, Workspace, execute
-from .launch import Mode, launch_for
+from .launch import launch_for
 from .threads import run_all
-from .workspaces import NOTHING, abandon, aligned, workspaces
+from .workspaces import NOTHING, abandon, aligned, kept, workspaces
 
 _DTYPES: dict[torch.dtype, np.dtype] = {
     torch.float32: np.dtype(np.float32),
@@ -26,20 +26,34 @@ _DTYPES: dict[torch.dtype, np.dtype] = {
 }
 
 
-def forward(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
+def forward(
+    program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int, ticket: object
+) -> Tensor:
     target = _new_states(rows, program.target_size, source.dtype)
-    _run("forward", program, _numbers(x), _numbers(weight), _array(source), target, target)
+    outward = launch_for(program, "outward", rows, target.dtype) if ticket and rows == 1 else None
+    launch = outward or launch_for(program, "forward", rows, target.dtype)
+    _run(launch, _numbers(x), _numbers(weight), _array(source), target, target)
+    kept.left = (ticket, launch.sizes) if outward else None
     return torch.from_numpy(target)
 
 
 def backward(
-    program: Program, x: Tensor | None, weight: Tensor, source: Tensor, gradient: Tensor, for_source: bool
+    program: Program,
+    x: Tensor | None,
+    weight: Tensor,
+    source: Tensor,
+    gradient: Tensor,
+    for_source: bool,
+    ticket: object,
 ) -> tuple[Tensor | None, Tensor, Tensor | None]:
     """The gradients of `x`, `weight` and, if asked for, `source`, from that of the result."""
     of_result = _array(gradient)
     of_source = _new_states(len(of_result) * for_source, program.source_size, source.dtype)
+    launch = launch_for(program, "backward", len(of_result), of_result.dtype)
+    if kept.left == (ticket, launch.sizes):
+        launch = launch_for(program, "homeward", 1, of_result.dtype) or launch
     first, *others = _run(
-        "backward", program, _numbers(x), _numbers(weight), _array(source), of_result, of_source
+        launch, _numbers(x), _numbers(weight), _array(source), of_result, of_source, gradients=True
     )
     of_x, of_weight = first.x_gradient, first.weight_gradient
     for work in others:
@@ -57,7 +71,8 @@ def tangents(
 ) -> Tensor:
     """The derivatives (rows, directions, entries) along the columns of `x`, then of `weight`, in `along`."""
     target = _new_states(rows * len(along), program.target_size, source.dtype)
-    _run("tangents", program, _numbers(x), _numbers(weight), _array(source), target, target, along)
+    launch = launch_for(program, "tangents", len(target), target.dtype)
+    _run(launch, _numbers(x), _numbers(weight), _array(source), target, target, along)
     return torch.from_numpy(target).view(rows, len(along), program.target_size)
 
 
@@ -83,20 +98,20 @@ def _new_states(rows: int, entries: int, dtype: torch.dtype) -> np.ndarray:
 
 
 def _run(
-    mode: Mode,
-    program: Program,
+    launch: Any,
     x: np.ndarray,
     weight: np.ndarray,
     source: np.ndarray,
     target: np.ndarray,
     of_source: np.ndarray,
     along: range = range(1),
+    gradients: bool = False,
 ) -> list[Workspace]:
-    tape, tables, moves, rows_per_job, bounds, sizes = launch_for(program, mode, len(target), target.dtype)
+    tape, tables, moves, rows_per_job, bounds, sizes = launch
     _compile(target.dtype)
     call = Call(x, weight, source, target, of_source, len(target), rows_per_job, along.start, len(along))
     works = workspaces(sizes)
-    if mode == "backward":
+    if gradients:
         works = [Workspace(*work[:4], np.zeros(x.shape), np.zeros(weight.shape)) for work in works]
     if len(works) == 1:
         execute(tape, tables, call, works[0], moves, 0, bounds[-1], 0, 1)

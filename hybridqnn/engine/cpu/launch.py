@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 
 from .. import memory
 from ..program import Program
-from ..schedule import ADVANCE, LEAST_SLOTS, backward_moves, forward_slots
+from ..schedule import ADVANCE, LEAST_SLOTS, RETREAT, TARGET, backward_moves, forward_slots
 from ..tape import FlatTape
 from .kernels import CLEAR, COLLECT, EVALUATE, PUSH, SEED
 from .simd import VECTOR_BYTES
 from .tiling import TILE, Tables, Tiling, tile
-from .workspaces import Sizes
+from .workspaces import KEPT_BYTES, Sizes
 
 THREADED_CALL = 500_000
 THREADED_PASS = 400_000
 """Blocks of work from which waking a thread pays: in a whole call, and in each pass of one large state."""
 
-Mode = Literal["forward", "backward", "tangents"]
+Mode = Literal["forward", "backward", "tangents", "outward", "homeward"]
+"""The last two are a backward pass cut in two: a forward pass that leaves its checkpoints, and the rest."""
 
 
 class Launch(NamedTuple):
@@ -32,11 +33,25 @@ class Launch(NamedTuple):
     sizes: Sizes
 
 
-def launch_for(program: Program, mode: Mode, rows: int, dtype: np.dtype) -> Launch:
+def launch_for(program: Program, mode: Mode, rows: int, dtype: np.dtype) -> Any:
     key = mode, rows, dtype, torch.get_num_threads(), memory.budget()
-    if (launch := program.compiled.get(key)) is None:
-        launch = program.compiled[key] = _decide(program, *key[:4])
-    return launch
+    if key not in program.compiled:
+        program.compiled[key] = (_halve if mode in ("outward", "homeward") else _decide)(program, *key[:4])
+    return program.compiled[key]
+
+
+def _halve(program: Program, mode: Mode, rows: int, dtype: np.dtype, threads: int) -> Launch | None:
+    """One half of a single job's backward pass, or None if its checkpoints are too large to be kept."""
+    if program.peak * dtype.itemsize * LEAST_SLOTS > min(KEPT_BYTES, memory.allowance()):
+        return None
+    whole = launch_for(program, "backward", rows, dtype)
+    if whole.sizes.n_bytes > KEPT_BYTES:
+        return None
+    turn = int(np.argmax(whole.moves[:, 0] == RETREAT))
+    if mode == "homeward":
+        return whole._replace(moves=whole.moves[turn:])
+    _, last_pass, state, *_ = whole.moves[turn]
+    return whole._replace(moves=np.vstack([whole.moves[:turn], (ADVANCE, last_pass, state, TARGET, 0, 0)]))
 
 
 def _decide(program: Program, mode: Mode, rows: int, dtype: np.dtype, threads: int) -> Launch:

@@ -26,19 +26,39 @@ class Sizes(NamedTuple):
     scratch: int
     n_registers: int
 
+    @property
+    def parts(self) -> list[tuple[tuple[int, int], np.dtype]]:
+        """The shape and type of each array: the slots, then three more for each thread."""
+        lanes = VECTOR_BYTES // self.dtype.itemsize
+        own = [
+            ((1, self.scratch), self.dtype),
+            ((4, self.n_registers * lanes), np.dtype("f8")),
+            ((5, lanes), np.dtype("i8")),
+        ]
+        return [((self.n_slots, self.slot), self.dtype)] * (
+            1 if self.shared else self.threads
+        ) + own * self.threads
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(math.prod(shape) * kind.itemsize for shape, kind in self.parts)
+
 
 class _Kept(threading.local):
     def __init__(self) -> None:
         self.buffer = np.empty(0, np.uint8)
         self.carved: dict[Sizes, list[Workspace]] = {}
+        self.left: tuple[object, Sizes] | None = (
+            None  # by the forward pass whose states are still in the buffer
+        )
 
 
-_kept = _Kept()
+kept = _Kept()
 
 
 def abandon() -> None:
     """Give up the kept buffer, so that the next call makes a new one."""
-    _kept.buffer, _kept.carved = np.empty(0, np.uint8), {}
+    kept.buffer, kept.carved = np.empty(0, np.uint8), {}
 
 
 def aligned(n_bytes: int) -> np.ndarray:
@@ -49,18 +69,12 @@ def aligned(n_bytes: int) -> np.ndarray:
 
 def workspaces(sizes: Sizes) -> list[Workspace]:
     """One for each thread, carved from the calling thread's buffer. They are valid until its next call."""
-    if works := _kept.carved.get(sizes):
+    kept.left = None
+    if works := kept.carved.get(sizes):
         return works
-    dtype, threads, shared, n_slots, slot, scratch, n_registers = sizes
-    lanes = VECTOR_BYTES // dtype.itemsize
-    parts = [((n_slots, slot), dtype)] * (1 if shared else threads)
-    parts += [
-        ((1, scratch), dtype),
-        ((4, n_registers * lanes), np.dtype("f8")),
-        ((5, lanes), np.dtype("i8")),
-    ] * threads
+    parts, threads, shared = sizes.parts, sizes.threads, sizes.shared
     ends = np.cumsum([math.prod(shape) * kind.itemsize for shape, kind in parts])
-    buffer = _kept.buffer
+    buffer = kept.buffer
     if len(buffer) < ends[-1]:
         buffer = aligned(ends[-1])
     arrays = [
@@ -73,7 +87,7 @@ def workspaces(sizes: Sizes) -> list[Workspace]:
         for i in range(threads)
     ]
     if ends[-1] <= KEPT_BYTES:
-        if buffer is not _kept.buffer or len(_kept.carved) > 256:
-            _kept.buffer, _kept.carved = buffer, {}
-        _kept.carved[sizes] = works
+        if buffer is not kept.buffer or len(kept.carved) > 256:
+            kept.buffer, kept.carved = buffer, {}
+        kept.carved[sizes] = works
     return works
