@@ -49,11 +49,10 @@ class Simulation:
         """The quickest plan that holds at most `allowed` numbers, in pieces if need be."""
         if self.forward.seconds(rows) < _WORTH_A_CHOICE or not rows:
             return self.forward
-        backward = self.backward if shared_weights and rows > 1 else None
-        plans = filter(None, [self.forward, self.state_vector, self.cone_by_cone, backward])
-        plan = min(
-            plans, key=lambda plan: (plan is backward and 2 * plan.held(1) > allowed, plan.seconds(rows))
-        )
+        plans: list[Plan | None] = [self.forward, self.state_vector, self.cone_by_cone]
+        if shared_weights and rows > 1 and self.backward and 2 * self.backward.held(1) <= allowed:
+            plans.append(self.backward)  # its observables cannot be taken in pieces
+        plan = min(filter(None, plans), key=lambda plan: plan.seconds(rows))
         length = rows
         while length > 1 and plan.held(length) > allowed:
             length = (length + 1) // 2

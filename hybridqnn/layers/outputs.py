@@ -61,7 +61,7 @@ def _groups(measurements: list[Any], n_qubits: int) -> Iterator[tuple[list[int],
         elif isinstance(each, Projector | Hermitian):
             dense[each.wires or ()][i] = np.asarray(_operator(each))
         else:
-            yield [i], Outcomes(each.wires) if isinstance(each, Probabilities) else Matrix(each.wires)
+            yield [i], (Outcomes if isinstance(each, Probabilities) else Matrix)(each.wires or ())
     # On a wide register, finished columns ride along with the light cone's front, so many would cost their square.
     members, length = list(sums), 32 if n_qubits > MAX_VECTOR_QUBITS else len(measurements)
     for first in range(0, len(members), length):
