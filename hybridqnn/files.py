@@ -5,8 +5,12 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 from pathlib import Path
 from typing import Any
+
+# Where a spreadsheet may start a cell, also one set to split at ";", a formula follows that is no plain number.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=\s*[=+@-])(?![+-]?\d+([.,]\d+)?$)")
 
 
 def write_atomically(path: str | Path, content: bytes) -> None:
@@ -26,12 +30,15 @@ def write_table(path: Path, columns: dict[str, list[Any]]) -> None:
     text = io.StringIO()
     rows = [columns, *zip(*columns.values(), strict=True)]
     csv.writer(text).writerows(map(_as_cell, row) for row in rows)
-    write_atomically(path, text.getvalue().encode())
+    content = text.getvalue()
+    write_atomically(
+        path, content.encode("ascii" if content.isascii() else "utf-8-sig")
+    )  # Excel needs the mark
 
 
 def _as_cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
 
 
 def claim_version(parent: Path) -> int:

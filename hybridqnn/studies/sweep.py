@@ -75,12 +75,14 @@ class Sweep(Study):
 
     def write(self, results: dict[Job, Result | Failure], report: Report) -> None:
         rows, scores, notes = [], [], []
+        # A column of TensorBoard's table has one type, and a grid may hold both null and numbers.
+        texts = {key for row, _ in self._runs.values() for key in row if isinstance(row[key], str)}
         for job, result in results.items():
             rows.append(self._runs[job.key][0])
             scores.append({} if isinstance(result, Failure) else result)
             notes.append({"error": result.error if isinstance(result, Failure) else None, "run": job.key})
             if scores[-1]:
-                report.hparams(job.key, rows[-1], scores[-1])
+                report.hparams(job.key, rows[-1] | {key: str(rows[-1][key]) for key in texts}, scores[-1])
         metrics = pd.DataFrame(scores).sort_index(axis=1).rename(columns=_distinct_name)
         table = pd.concat([pd.DataFrame(rows), metrics, pd.DataFrame(notes)], axis=1)
         report.table("results", table)

@@ -15,6 +15,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_jobs import Powers, power
 
+from hybridqnn.files import write_table
 from hybridqnn.studies import Job
 from hybridqnn.studies.workers import attempt
 
@@ -71,6 +72,11 @@ def test_a_failure_is_reported_costs_no_other_point_and_is_tried_again(study):
     assert pd.read_csv(report.folder / "powers.csv").error[1] == "'=1+1"
     assert study.run(workers=0).tables["powers"].y.tolist() == [1, 4, 9, 16]
     assert calls(study) == [1, 2, 1, 1] and not log.exists()
+
+
+def test_a_spreadsheet_reads_text_as_text_and_numbers_as_numbers(tmp_path):
+    write_table(path := tmp_path / "table.csv", {"label": ["Grün", "a;=1+1", " @x", "-3.5", -2]})
+    assert path.read_text("utf-8").splitlines() == ["\ufefflabel", "Grün", "a;'=1+1", "' @x", "-3.5", "-2"]
 
 
 def test_an_interrupt_keeps_the_finished_points(study):
