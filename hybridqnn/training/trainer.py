@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,11 @@ class RunLogger(TensorBoardLogger):
         if rank_zero_only.rank != 0:  # type: ignore[attr-defined]
             return super().version  # such a process writes nothing
         return claim_version(Path(self.root_dir))
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        """TensorBoard sorts by name, so a bare `epoch` would fill its first screen."""
+        renamed = {"train/epoch" if tag == "epoch" else tag: value for tag, value in metrics.items()}
+        super().log_metrics(renamed, step)
 
 
 class LastCheckpoint(ModelCheckpoint):

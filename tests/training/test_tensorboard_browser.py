@@ -77,6 +77,9 @@ def test_a_noisy_run_is_explained_in_the_browser(browser, address):
             return b"n_qubits" in reply.read()
 
     WebDriverWait(browser, 60, 0.2, [HTTPError]).until(has_the_run)
+    browser.get(address)
+    assert texts(wait_for("card-view tb-truncated-path", bool))[0] == "gradient_variance/by_layer"
+
     browser.get(address + FIRST_SCREEN)
     for picture in wait_for("image-card img", lambda found: sum(each["width"] > 0 for each in found) == 2):
         assert picture["box"]["bottom"] <= browser.execute_script("return innerHeight")
