@@ -100,16 +100,19 @@ def aer_forward(device: str | None, n: int, batch: int) -> Measurement:
     """Aer runs the same gates. It gets the errors of the qubits in use only, which saves it seconds a call."""
     from qiskit.quantum_info import Pauli
     from qiskit_aer import AerSimulator
-    from qiskit_aer.noise import NoiseModel
+    from qiskit_aer.noise import NoiseModel, kraus_error
 
     from hybridqnn.interop.backends import snapshot
+    from hybridqnn.interop.qiskit_import import channel_of
 
     circuit, model = _qiskit_model(device, n), NoiseModel()
     if device:
         for name, errors in NoiseModel.from_backend(snapshot(device))._local_quantum_errors.items():
             for qubits, error in errors.items():
                 if set(qubits) <= set(circuit.qubits):
-                    model.add_quantum_error(error, name, [circuit.qubits.index(qubit) for qubit in qubits])
+                    # As one Kraus channel: of a mixture, Aer would drop the least likely terms.
+                    whole = kraus_error(list(channel_of(error).operators))
+                    model.add_quantum_error(whole, name, [circuit.qubits.index(qubit) for qubit in qubits])
     qc = hq.to_qiskit(circuit, weight=_draw(circuit.n_weights))
     for wire in range(n):
         qc.save_expectation_value(Pauli("Z"), [wire], label=str(wire))

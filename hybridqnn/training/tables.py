@@ -12,13 +12,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 DecimalMark = Literal[".", ","]
+Record = tuple[int, tuple[str, ...]]
+"""A row's number and cells. With lists, the garbage collector would take most of the time."""
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 100
@@ -63,11 +65,8 @@ class Table:
         titles = [_tidy(cell) for cell in header[1]]
         self._check_widths(records, titles)
         # pandas and R write their row names in a first column that has no name.
-        self.columns = {
-            title: [cells[i].strip() if i < len(cells) else "" for _, cells in records]
-            for i, title in enumerate(titles)
-            if title
-        }
+        columns = zip_longest(titles, *(cells for _, cells in records), fillvalue="")
+        self.columns = {column[0]: list(map(str.strip, column[1:])) for column in columns if column[0]}
         if repeated := [title for title, count in Counter(filter(None, titles)).items() if count > 1]:
             raise ValueError(f"{path} has two columns named {repeated[0]!r}; rename one")
 
@@ -102,7 +101,8 @@ class Table:
         if gaps:
             self.refuse(name, next(i for i, cell in enumerate(cells) if cell in gaps), "is no class name")
         if all(re.fullmatch(r"[+-]?(0|[1-9]\d{0,14})([.,](0{0,2}|0{4,}))?", cell) for cell in kinds):
-            return [int(re.split("[.,]", cell)[0]) for cell in cells]
+            whole = {cell: int(re.split("[.,]", cell)[0]) for cell in kinds}
+            return [whole[cell] for cell in cells]
         return cells
 
     def refuse(self, name: str, index: int, problem: str) -> NoReturn:
@@ -114,13 +114,13 @@ class Table:
         """The delimiter and the row that show most of `names`; of those, the widest that fits the next row."""
         wanted, candidates = set(map(_key, names)), []
         for delimiter in DELIMITERS:
-            top: list[tuple[int, list[str]]] = []
+            top: list[Record] = []
             with suppress(csv.Error):
                 top.extend(_filled(islice(_reader(io.StringIO(text, ""), delimiter), HEADER_WITHIN)))
             for (number, cells), (_, below) in zip(top, [*top[1:], *top[-1:]], strict=True):
                 filled = [cell for cell in map(_key, cells) if cell]
                 fit = len(wanted.intersection(filled)), min(len(filled), len(below))
-                candidates.append((fit, -number, delimiter, filled and cells))
+                candidates.append((fit, -number, delimiter, cells))
         if not candidates:
             raise ValueError(f"{self.path} is empty")
         (found, _), number, delimiter, cells = max(candidates, key=lambda each: each[:2])
@@ -131,9 +131,9 @@ class Table:
             )
         return delimiter, -number
 
-    def _records(self, text: str, start: int) -> list[tuple[int, list[str]]]:
+    def _records(self, text: str, start: int) -> list[Record]:
         """The header and the rows under it that are not empty, with their numbers."""
-        lines, records = io.StringIO(text, ""), list[tuple[int, list[str]]]()
+        lines, records = io.StringIO(text, ""), list[Record]()
         above = list(_filled(islice(_reader(lines, self.delimiter), start - 1)))
         try:
             records.extend(_filled(_reader(lines, self.delimiter, strict=True), start))
@@ -150,7 +150,7 @@ class Table:
                 )
         return records
 
-    def _check_widths(self, records: list[tuple[int, list[str]]], titles: list[str]) -> None:
+    def _check_widths(self, records: list[Record], titles: list[str]) -> None:
         first = next(i for i, title in enumerate(titles) if title)
         unnamed = [i for i, title in enumerate(titles) if not title and i > first]
         for number, cells in records:
@@ -186,9 +186,7 @@ class Table:
         # Most columns need no closer look. Python would also read 1_000, nan and inf.
         if not re.search(rf"[^0-9eE+\-{mark}]", "".join(cells)):
             with suppress(ValueError):
-                values = np.array(
-                    cells if mark == "." else [cell.replace(",", ".") for cell in cells], np.float64
-                )
+                values = np.array(" ".join(cells).replace(",", ".").split(" "), np.float64)
                 if np.isfinite(values).all():
                     return values
         values = np.full(len(cells), np.nan)
@@ -223,8 +221,8 @@ def _reader(lines: io.StringIO, delimiter: str, strict: bool = False) -> Iterato
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _filled(rows: Iterator[list[str]], first: int = 1) -> Iterator[tuple[int, list[str]]]:
-    return ((number, cells) for number, cells in enumerate(rows, first) if any(map(str.strip, cells)))
+def _filled(rows: Iterator[list[str]], first: int = 1) -> Iterator[Record]:
+    return ((number, tuple(cells)) for number, cells in enumerate(rows, first) if any(map(str.strip, cells)))
 
 
 def _plain(cell: str) -> str:
