@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 # A call is repeated until this many seconds have gone, and at least three times unless it is slow.
-TIME_BOX = 0.5
+TIME_BOX = 0.3
 SLOW = 3.0
+# A shared host slows a process for seconds on end. A quick call is timed in several boxes, and the best counts.
+QUICK = 0.05
+BOXES = 5
 
 
 @dataclass
@@ -32,9 +35,9 @@ def measure(call: Callable[[], Any], *, compiles: bool = True) -> Measurement:
     A slow call that compiles nothing needs no warming up, so it runs only once.
     """
     first, results = _time(call)
-    times = [first] if first > SLOW and not compiles else []
-    while sum(times) < (TIME_BOX if len(times) >= 3 else SLOW):
-        times.append(_time(call)[0])
+    times = _box(call, [first] if first > SLOW and not compiles else [])
+    if statistics.median(times) < QUICK:
+        times = min(times, *(_box(call, []) for _ in range(BOXES - 1)), key=statistics.median)
     return Measurement(
         seconds=statistics.median(times),
         first_seconds=first,
@@ -42,6 +45,14 @@ def measure(call: Callable[[], Any], *, compiles: bool = True) -> Measurement:
         peak_bytes=1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
         results={k: np.asarray(v) for k, v in results.items()} if isinstance(results, dict) else {},
     )
+
+
+def _box(call: Callable[[], Any], times: list[float]) -> list[float]:
+    total = sum(times)
+    while total < (TIME_BOX if len(times) >= 3 else SLOW):
+        times.append(_time(call)[0])
+        total += times[-1]
+    return times
 
 
 def _time(call: Callable[[], Any]) -> tuple[float, Any]:

@@ -91,7 +91,7 @@ def _add_scaled(total: Any, scale: Any, v: Any) -> Any:
     return total[0] + scale * v[0], total[1] + scale * v[1], total[2] + scale * v[2], total[3] + scale * v[3]
 
 
-@inner
+@inlined
 def _apply(
     tables: Tables,
     op: int,
@@ -135,7 +135,7 @@ def _credit(tables: Tables, adjoints: np.ndarray, block: int, k: int, sums: Any,
         k += 1
 
 
-@inner
+@inlined
 def _correlate(
     tables: Tables, op: int, adjoints: np.ndarray, scratch: np.ndarray, state: int, adjoint: int
 ) -> None:
@@ -157,7 +157,7 @@ def _correlate(
         _credit(tables, adjoints, block, plain(12), s3, scratch)
 
 
-@inner
+@inlined
 def _transfer(
     tables: Tables,
     call: Call,
@@ -203,7 +203,7 @@ def _transfer(
             scatter(states, there, offsets, load(scratch, here, scratch))
 
 
-@inner
+@inlined
 def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
     """Run a pass on one tile. A tangent starts at the first op that varies, and the state stops at the last."""
     stage, no, yes = move[1], plain(0), plain(1)
@@ -229,7 +229,7 @@ def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
         _transfer(tables, call, work, stage, tile, move[5], yes, tangent, yes)
 
 
-@inner
+@inlined
 def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
     """Recompute a pass on one tile, keeping each op's input, then take the adjoint back over it."""
     stage, no, yes = move[1], plain(0), plain(1)
