@@ -27,7 +27,10 @@ def ring(n=N, encoding="reupload"):
 class TorchQuantumModel(tq.QuantumModule):
     def __init__(self):
         super().__init__()
-        self.encoder, self.rotations = tq.PhaseEncoder(tq.functional.ry), tq.Op1QAllLayer(tq.RX, N, True, True)
+        self.encoder, self.rotations = (
+            tq.PhaseEncoder(tq.functional.ry),
+            tq.Op1QAllLayer(tq.RX, N, True, True),
+        )
         self.measure = tq.MeasureAll(tq.PauliZ)
 
     def forward(self, x):
