@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp
-from .extras import require
+from .extras import qiskits_own_unitary, require
 from .qiskit_export import to_qiskit
 from .qiskit_import import read_circuit
 
@@ -67,6 +67,7 @@ def _syntax_fault(error: Exception) -> str:
     return f"line {token.line} has an unexpected {token.text!r}" if token else str(error)
 
 
+@qiskits_own_unitary()
 def to_qasm(circuit: Circuit, x: Any = None, weight: Any = None, *, version: int = 3) -> str:
     """The circuit as OpenQASM. Symbols that get no values from `x` and `weight` need version 3."""
     if version not in (2, 3):

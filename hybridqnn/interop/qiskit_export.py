@@ -15,7 +15,7 @@ from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.steps import Evolution, Rotation
 from ..circuits.symbols import FUNCTIONS, Expression, Scalar, evaluate
 from .device_circuit import Delay, OldGate
-from .extras import require
+from .extras import qiskits_own_unitary, require
 from .kraus import kraus_from_step
 from .qiskit_import import LAYER_END
 
@@ -28,6 +28,7 @@ VECTORS = {"input": "x", "weight": "θ"}
 _PREPARE = {"0": (), "1": ("x",), "+": ("h",), "-": ("x", "h"), "r": ("h", "s"), "l": ("h", "sdg")}
 
 
+@qiskits_own_unitary()
 def to_qiskit(circuit: Circuit, x: Any = None, weight: Any = None) -> QuantumCircuit:
     """The circuit for Qiskit, wire i on qubit i, equal up to a global phase.
 
@@ -97,7 +98,7 @@ class _Writer:
         if circuit.takes_states or np.ndim(state) == 2:
             raise ValueError("a Qiskit circuit cannot start in a density matrix; give a label or a ket")
         if not isinstance(state, str):
-            self.result.prepare_state(state, circuit.wires[::-1])
+            self.prepare(state, circuit.wires)
             return
         for wire, label in enumerate(state):
             for name in () if encoding and wire in encoding.wires else _PREPARE[label]:
@@ -107,7 +108,16 @@ class _Writer:
             if not any(amplitudes):
                 raise ValueError("amplitude_encode got the zero vector, which is no state")
             ket = np.pad(amplitudes, (0, 2 ** len(encoding.wires) - len(amplitudes)))
-            self.result.prepare_state(ket, encoding.wires[::-1], normalize=True)
+            self.prepare(ket, encoding.wires)
+
+    def prepare(self, ket: np.ndarray, wires: tuple[int, ...]) -> None:
+        """In plain gates: Aer does not run Qiskit's instruction, and its OpenQASM 3 is invalid."""
+        from qiskit import QuantumCircuit, transpile
+
+        whole = QuantumCircuit(len(wires))
+        whole.prepare_state(ket, normalize=True)
+        gates = transpile(whole, basis_gates=["u", "cx"], optimization_level=0)
+        self.result.compose(gates, wires[::-1], inplace=True)
 
     def channel(self, op: ChannelOp) -> None:
         from qiskit.quantum_info import Kraus
@@ -126,11 +136,11 @@ class _Writer:
 
             angles = map(self.value, op.parameters[op.old_name == "u2" :])
             self.result.append(getattr(library, f"{op.old_name.upper()}Gate")(*angles), op.wires)
-        elif isinstance(op.operator, PauliSum):
+        elif isinstance(op.operator, np.ndarray):
+            self.result.unitary(op.operator, op.wires[::-1])
+        elif op.name in ("evolve", "unitary"):  # a unitary without a matrix is made of rotations
             for step in op.steps():
                 self.rotation(step) if isinstance(step, Rotation) else self.evolution(step)  # type: ignore[arg-type]
-        elif op.operator is not None:
-            self.result.unitary(op.operator, op.wires[::-1])
         elif op.name == "iswapdg":  # iswap² is Z⊗Z
             self.result.iswap(*op.wires)
             self.result.z(op.wires)

@@ -15,7 +15,7 @@ from ..circuits.gates import GATES
 from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.symbols import Scalar
 from .device_circuit import OLD_NAMES, Delay, DeviceCircuit, OldGate
-from .extras import require
+from .extras import qiskits_own_unitary, require
 from .kraus import kraus_from_choi
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def from_qiskit(
     return read_circuit(circuit, names, inputs, weights, barriers_end_layers, qubits)
 
 
+@qiskits_own_unitary()
 def read_circuit(
     source: QuantumCircuit,
     names: Sequence[str],
@@ -167,7 +168,8 @@ class Reader:
 
         # The first qubit is the least significant bit of Qiskit's matrices, and the most significant of ours.
         operation, backwards = instruction.operation, wires[::-1]
-        if isinstance(operation, library.UnitaryGate):
+        # Once TorchQuantum is imported, QuantumCircuit.unitary adds a class of its own.
+        if isinstance(operation, library.UnitaryGate) or type(operation).__name__ == "UnitaryGate":
             self.circuit.unitary(operation.to_matrix(), backwards)
         elif isinstance(operation, library.PauliEvolutionGate):
             parts = operation.operator if isinstance(operation.operator, list) else [operation.operator]

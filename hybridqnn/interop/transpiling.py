@@ -11,6 +11,7 @@ from ..circuits.gates import GATES
 from ..circuits.instructions import ChannelOp, GateOp
 from .backends import as_device, check_qubits
 from .device_circuit import OLD_NAMES, DeviceCircuit
+from .extras import qiskits_own_unitary
 from .qiskit_export import VECTORS, to_qiskit
 from .qiskit_import import Reader, qubits_in_use
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from qiskit.transpiler import Target
 
 
+@qiskits_own_unitary()
 def transpile(
     circuit: Circuit,
     device: Any,

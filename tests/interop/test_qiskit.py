@@ -15,6 +15,7 @@ from qiskit_aer.noise import amplitude_damping_error, depolarizing_error
 import hybridqnn as hq
 from hybridqnn import from_qasm, from_qiskit, observable_from_qiskit, to_qasm, to_qiskit
 from hybridqnn.circuits.gates import GATES
+from hybridqnn.interop.extras import qiskits_own_unitary
 
 STANDARD = {
     name: gate for name, gate in library.get_standard_gate_name_mapping().items() if isinstance(gate, Gate)
@@ -25,6 +26,7 @@ def ours(circuit, x=None, weight=None):
     return hq.QuantumLayer(circuit).double().density_matrix(x, weight=weight).detach().numpy()
 
 
+@qiskits_own_unitary()  # other tests import TorchQuantum
 def theirs(qc, values=()):
     return qi.DensityMatrix(qc.assign_parameters(values)).reverse_qargs().data
 
@@ -244,6 +246,20 @@ def test_qasm_round_trips():
     expected = ours(circuit, x, weight)
     assert_same(ours(from_qasm(to_qasm(circuit), inputs="x"), x, weight), expected)
     assert_same(ours(from_qasm(to_qasm(circuit, x, weight, version=2))), expected)
+
+
+def test_importing_torchquantum_breaks_no_translation():
+    from torchquantum.plugin.qiskit import qiskit_unitary_gate as plugin
+
+    before, qc = plugin.UnitaryGate, QuantumCircuit(3)
+    qc.initialize(qi.random_statevector(8, seed=2))
+    qc.unitary(qi.random_unitary(8, seed=3), [2, 0, 1])
+    check_import(qc)
+    circuit = hq.Circuit(2, qi.random_statevector(4, seed=2).data)
+    circuit.unitary(qi.random_unitary(4, seed=3).data, [1, 0])
+    for other in (from_qasm(to_qasm(circuit)), hq.transpile(circuit, "manila")):
+        assert_same(ours(other), ours(circuit))
+    assert plugin.UnitaryGate is before
 
 
 def test_channels_and_starts_are_exported():

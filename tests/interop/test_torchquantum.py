@@ -403,6 +403,18 @@ def test_the_qfim_follows_weights_through_classical_code():
     )
 
 
+@pytest.mark.parametrize("kind", [tq.CU3, tq.CRot])
+def test_composite_gates_go_onto_a_device(kind):
+    def body(m, qdev, x):
+        m.gate(qdev, wires=[2, 0])
+        scramble(qdev)
+
+    wrapped = from_torchquantum(Model(3, body, gate=kind(True, True, inverse=True))).double()
+    inputs = wrapped.circuit_inputs(X)
+    mapped = hq.QuantumLayer(hq.transpile(wrapped.circuit, "manila")).double()
+    close(mapped.density_matrix(inputs, weight=wrapped.weight), wrapped.density_matrix(X))
+
+
 def test_a_module_with_no_input():
     wrapped = from_torchquantum(tq.Op1QAllLayer(tq.RX, 2, True, True), hq.AtEnd(hq.Depolarizing(0.2)))
     close(wrapped(), 0.8 * wrapped.weight.cos(), 1e-6)
