@@ -107,24 +107,10 @@ def _depolarizing(p: float, n_qubits: int) -> Channel:
     return PauliChannel(dict.fromkeys(names, min(p / 4**n_qubits, 1 / len(strings))))
 
 
-_UNIVERSAL = {
-    "u",
-    "u2",
-    "u3",
-    "h",
-    "sx",
-    "rx",
-    "ry",
-    "cx",
-    "cy",
-    "cz",
-    "ecr",
-    "iswap",
-    "rxx",
-    "ryy",
-    "rzz",
-    "rzx",
-}
+_UNIVERSAL = (
+    {"u", "u2", "u3", "h", "sx", "rx", "ry"},
+    {"cx", "cy", "cz", "ecr", "iswap", "rxx", "ryy", "rzz", "rzx"},
+)
 """With rz, any one of these on one qubit and any one on two make up all other gates."""
 
 
@@ -144,7 +130,10 @@ class AerModel:
                 f"the noise model has an error for {min(unknown)!r}, which is no gate here, so it would never "
                 f"act; put it on one of {', '.join(_GATES)}, or place it with circuit.channel"
             )
-        self.gates = sorted(set(model.basis_gates).intersection(_GATES))
+        # These would slip past the errors, which others of their kind carry. By default a model lists sx and cx.
+        noisy = set(self.errors)
+        self.bypasses = {name for kind in _UNIVERSAL if kind & noisy for name in kind - noisy}
+        self.gates = sorted(set(model.basis_gates).intersection(_GATES) - (self.bypasses & {"sx", "cx"}))
         self.readout = {None: model._default_readout_error, **model._local_readout_errors}
         if joint := [qubits for qubits in model._local_readout_errors if len(qubits) > 1]:
             raise ValueError(
@@ -192,12 +181,8 @@ class AerModel:
         standard = get_standard_gate_name_mapping()
         named = (qubit for errors in self.errors.values() for qubits in errors for qubit in qubits or ())
         target = Target(num_qubits=max([n_qubits, *(qubit + 1 for qubit in named)]))
-        # Every model lists sx and cx. Where others carry the errors, the transpiler must not slip past them.
-        noisy = {standard[name].num_qubits for name in self.errors if name in _UNIVERSAL}
         for name in dict.fromkeys([*self.gates, "reset", "measure", "delay"]):
-            if name not in standard or (
-                name in _UNIVERSAL - {*self.errors} and standard[name].num_qubits in noisy
-            ):
+            if name not in standard or name in self.bypasses:
                 continue
             size, errors = standard[name].num_qubits, self.errors.get(name, {None: None})
             places = permutations(range(target.num_qubits), size) if size == 1 or None in errors else errors

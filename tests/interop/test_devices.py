@@ -253,6 +253,19 @@ def test_a_gate_that_the_device_lacks_is_never_silently_ideal(source, circuit, m
     assert 0.5 < allowed()[1] < 1
 
 
+@pytest.mark.parametrize(("name", "wires"), [("sx", [0]), ("cx", [0, 1])])
+def test_the_gates_that_every_model_lists_do_not_slip_past_its_errors(name, wires):
+    model = aer.NoiseModel()
+    model.add_all_qubit_quantum_error(aer.depolarizing_error(0.01, 1), "h")
+    model.add_all_qubit_quantum_error(aer.depolarizing_error(0.02, 2), "cz")
+    model.add_all_qubit_readout_error([[0.9, 0.1], [0.1, 0.9]])
+    circuit = getattr(hq.Circuit(2), name)(*wires)
+    with pytest.raises(ValueError, match=f"no {name} on qubits"):
+        hq.QuantumLayer(circuit, noise=hq.noise_from_qiskit(model))
+    allowed = hq.QuantumLayer(circuit, "Z1", hq.noise_from_qiskit(model, ideal_gates=name))
+    assert allowed().item() == pytest.approx(0.8)
+
+
 def model_with(error, *where):
     model = aer.NoiseModel()
     (model.add_readout_error if isinstance(error, np.ndarray) else model.add_quantum_error)(error, *where)
