@@ -39,6 +39,9 @@ _GATES = {
 
 _IGNORED = ("Barrier", "GlobalPhase", "Snapshot", "WireCut")
 
+_WEIGHT_NAMES = ("weights", "weight", "params", "parameters")
+"""A function whose first argument has one of these names takes its inputs second."""
+
 
 def _depolarizing(p: Scalar) -> channels.Channel:
     """PennyLane's p is the chance of an X, Y or Z error, so complete depolarizing is at 3/4."""
@@ -74,7 +77,8 @@ def from_pennylane(
         source: A function, a QNode with its transforms, a TorchLayer, a template's class, a tape or an operator.
         inputs: The shape of the function's first argument, or shapes by argument name. The layer takes them
             flat, in that order.
-        weights: The same for the next argument, or by name as for `TorchLayer`.
+        weights: The same for the next argument, or by name as for `TorchLayer`. A first argument named
+            `weights` or `params` gets the weights, and the next one the inputs.
         wires: The number of wires, or their labels in our order. The default is the QNode's device's wires;
             else 0 to the highest number; else the order of first use. A template gets them as `wires`.
         barriers_end_layers: Read each `Barrier` as `end_layer()`.
@@ -91,6 +95,8 @@ def from_pennylane(
             named |= {name: declare(declared, shape, name) for name, shape in shapes.items()}
         elif shapes is not None:
             arguments.append(declare(declared, shapes, None))
+    if callable(source) and next(iter(inspect.signature(source).parameters), None) in _WEIGHT_NAMES:
+        arguments.reverse()
     labels = None if wires is None else list(range(wires) if isinstance(wires, int) else wires)
     if isinstance(source, qml.QNode):
         if getattr(source.device, "readout_err", None):

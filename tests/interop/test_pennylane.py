@@ -169,6 +169,17 @@ def test_a_torch_layer_that_indexes_its_batch_under_a_noise_model():
     torch.testing.assert_close(layer(x), theirs(x))
 
 
+def test_a_function_may_take_its_weights_first():
+    @qml.qnode(qml.device("default.qubit"))
+    def qnode(params, x):
+        qml.RX(x[0], 0)
+        qml.RY(2 * params[0], 0)
+        return qml.expval(qml.Z(0))
+
+    layer = hq.QuantumLayer(from_pennylane(qnode, inputs=1, weights=1)).double()
+    assert layer([0.3], weight=[0.8]).item() == pytest.approx(qnode([0.8], [0.3]), abs=1e-10)
+
+
 def test_a_templates_class_and_a_tape():
     weights = np.random.default_rng(0).random((2, 3, 3))
     tape = qml.tape.QuantumScript([qml.StronglyEntanglingLayers(weights, range(3))])
