@@ -80,13 +80,18 @@ def stored_settings(path: Path) -> dict[str, Any]:
 
 def stored_data(path: Path) -> dict[str, Any]:
     """The scaling, the column names and the classes of the data that the checkpoint was trained on."""
-    checkpoint = _load(path)
-    state = checkpoint.get(read_record(checkpoint)["classes"].get("data", "").rpartition(".")[2], {})
-    if "feature_scale" not in state:
+    read_record(checkpoint := _load(path))
+    if (state := data_state(checkpoint)) is None:
         raise ValueError(
             f"{path} was not trained on an ArrayData, so it cannot say how to prepare a new file"
         )
     return state
+
+
+def data_state(checkpoint: Checkpoint) -> dict[str, Any] | None:
+    """The state of an `ArrayData`, which Lightning files under the name of its class."""
+    entries = (each for key, each in checkpoint.items() if key not in _HYPERPARAMETERS.values())
+    return next((each for each in entries if isinstance(each, dict) and "feature_scale" in each), None)
 
 
 def _load(path: Path) -> Checkpoint:

@@ -138,11 +138,20 @@ class ArrayData(RowData):
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A trained model keeps the scaling that it was trained with."""
+        """A trained model keeps the scaling and the order of columns that it was trained with."""
         if state_dict["classes"] != self.classes:
             raise ValueError(
                 f"the checkpoint's classes are {state_dict['classes']}, but the data's are {self.classes}"
             )
+        if not (self.from_archive or state_dict["from_archive"]):
+            have, need = (
+                [name.casefold() for name in each["features"]] for each in (self.names, state_dict["names"])
+            )
+            if sorted(have) != sorted(need):
+                raise ValueError(f"the checkpoint's features are {need}, but the data's are {have}")
+            if have != need:
+                self.features = self.features[:, [have.index(name) for name in need]]
+            self.names = self.names | {"features": state_dict["names"]["features"]}
         self.feature_scale, self.target_scale = state_dict["feature_scale"], state_dict["target_scale"]
 
 

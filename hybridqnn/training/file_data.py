@@ -73,19 +73,9 @@ class FileData(ArrayData):
         self.save_hyperparameters(logger=False)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"digest": _digest(self.features, self.targets)}
+        return super().state_dict() | {"digest": _digest(self.features, self.targets, self.rows["train"])}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """The columns are put in the order that the model was trained with."""
-        if not (self.from_archive or state_dict["from_archive"]):
-            have, need = (
-                [name.casefold() for name in each["features"]] for each in (self.names, state_dict["names"])
-            )
-            if sorted(have) != sorted(need):
-                raise ValueError(f"the checkpoint's features are {need}, but {self.path} has {have}")
-            if have != need:
-                self.features = self.features[:, [have.index(name) for name in need]]
-            self.names = self.names | {"features": state_dict["names"]["features"]}
         super().load_state_dict(state_dict)
         _check_same_rows(self, state_dict)
 
@@ -112,7 +102,7 @@ class StateFileData(StateData):
         self.save_hyperparameters(logger=False)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"digest": _digest(self.states, self.targets)}
+        return super().state_dict() | {"digest": _digest(self.states, self.targets, self.rows["train"])}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
@@ -187,6 +177,6 @@ def _check_same_rows(data: FileData | StateFileData, stored: dict[str, Any]) -> 
     is_training = data.trainer is None or data.trainer.state.fn == "fit"
     if not is_training and stored.get("digest") != data.state_dict()["digest"]:
         raise ValueError(
-            f"{data.path} does not hold the rows that the checkpoint was trained on; "
+            f"{data.path} does not hold the rows that the checkpoint was trained on, in the same split; "
             "to use every row of a new file, give it as --input, or as NewData"
         )

@@ -5,6 +5,7 @@ Errors name a row as a spreadsheet does, counting from 1 at the top of the file.
 
 from __future__ import annotations
 
+import codecs
 import csv
 import io
 import re
@@ -119,7 +120,9 @@ class Table:
                 top.extend(_filled(islice(_reader(io.StringIO(text, ""), delimiter), HEADER_WITHIN)))
             for (number, cells), (_, below) in zip(top, [*top[1:], *top[-1:]], strict=True):
                 filled = [cell for cell in map(_key, cells) if cell]
-                fit = len(wanted.intersection(filled)), min(len(filled), len(below))
+                # The column of row names counts, or a row whose class is spelt like the target would be wider.
+                width = len(filled) + (not cells[0].strip())
+                fit = len(wanted.intersection(filled)), min(width, len(below))
                 candidates.append((fit, -number, delimiter, cells))
         if not candidates:
             raise ValueError(f"{self.path} is empty")
@@ -209,11 +212,14 @@ def is_number(cell: str) -> bool:
 
 
 def _read_text(path: Path, encoding: str) -> str:
+    content = path.read_bytes()
+    if encoding == "utf-8" and content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"  # how Excel saves tab-separated "Unicode Text"
     try:
-        return path.read_bytes().decode(encoding).removeprefix("\ufeff")
+        return content.decode(encoding).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise ValueError(
-            f"{path} is not {encoding} text ({error}); save it as CSV UTF-8, or set encoding, such as cp1252 or utf-16"
+            f"{path} is not {encoding} text ({error}); save it as CSV UTF-8, or set encoding, such as cp1252"
         ) from None
 
 

@@ -15,7 +15,8 @@ from torchmetrics import R2Score
 
 from ..circuits.checks import as_count
 from ..layers.base import Layer
-from .checkpoints import Checkpoint, add_record, read_record, restore_random_state
+from .checkpoints import Checkpoint, add_record, data_state, read_record, restore_random_state
+from .data import ArrayData
 
 Pair = tuple[Tensor, Tensor]
 
@@ -92,6 +93,9 @@ class Task(LightningModule):
         record = read_record(checkpoint)
         if record["dtype"] == "float64":
             self.double()  # before the weights are copied in, which would round them
+        data = getattr(self._trainer, "datamodule", None)
+        if isinstance(data, ArrayData) and (state := data_state(checkpoint)):
+            checkpoint[type(data).__qualname__] = state  # or data of another class would keep its own scaling
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._random_state = record["random_state"]
             # The optimizer's stored state would silently undo a setting that was changed for the resumed run.

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from hybridqnn.cli import main
-from hybridqnn.training import FileData, HybridClassifier, StateFileData
+from hybridqnn.training import FileData, HybridClassifier, SklearnData, StateFileData, Trainer
 
 FEATURES = np.random.default_rng(0).normal(size=(30, 3)).round(2) + np.arange(30)[:, None] % 3 * [1, 1000, -1]
 CLASSES = ["=1+1", "Grün, hell", "red"]
@@ -57,6 +57,7 @@ FORMS = {
     "full width": as_text(with_numbers(lambda cell: "".join(chr(ord(each) + 0xFEE0) for each in cell))),
     "exponents": as_text(with_numbers(lambda cell: f"{float(cell):E}")),
     "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "UTF-16": as_text([HEADER, *ROWS], "\t").encode("utf-16"),
     "CR": CLEAN.replace("\n", "\r"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n \n"),
     "title": '"Parts" by kind, 2024\nTarget,kind\n\n' + CLEAN,
@@ -117,7 +118,7 @@ def test_faults_are_named(read, text, message):
 def test_options_settle_what_is_ambiguous(read):
     assert read(as_text(THREE_DIGITS, ";"), decimal=",").features.max() < 2
     assert read(as_text(THREE_DIGITS, ";"), decimal=".").features.min() >= 1000
-    assert read(CLEAN.encode("utf-16"), encoding="utf-16").classes == CLASSES
+    assert read(CLEAN.encode("cp1252"), encoding="cp1252").classes == CLASSES
     assert read(CLEAN, features=["Depth", "width"]).features.tolist() == FEATURES[:, [2, 0]].round(2).tolist()
     assert read(CLEAN, ignore="weight").n_features == 2
 
@@ -128,6 +129,11 @@ def test_a_stray_comma_never_turns_decimals_into_thousands(read):
     rows[4][0] = "1,5"
     with pytest.raises(ValueError, match="row 5, column 'width'"):
         read(as_text(rows), ignore="1,2")
+
+
+def test_a_row_whose_class_is_spelt_like_the_target_is_not_the_header(read):
+    rows = [["", *HEADER[:3], "Red"], *([-i, *row] for i, row in enumerate(ROWS[::-1]))]
+    np.testing.assert_allclose(read(as_text(rows), "Red").features, FEATURES[::-1])
 
 
 def test_numeric_targets(read):
@@ -247,6 +253,27 @@ def test_faults_in_new_files(trained, capsys, command, option, text, message):
     with pytest.raises(SystemExit):
         trained.run(command, f"{option}={trained.write('bad.csv', text)}")
     assert message in capsys.readouterr().err
+
+
+def test_another_split_would_score_training_rows(trained, capsys):
+    with pytest.raises(SystemExit):
+        trained.run("test", f"--data.path={trained.write('same.csv', CLEAN)}", "--data.split_seed=1")
+    assert "in the same split" in capsys.readouterr().err
+
+
+def test_data_of_another_class_gets_the_checkpoints_scaling_and_columns(tmp_path):
+    folder, iris = Folder(tmp_path), SklearnData("iris", scaling="minmax")
+    rows = zip(iris.features.tolist(), iris.targets.tolist(), strict=True)
+    text = as_text([[*iris.names["features"][::-1], "kind"], *([*x[::-1], iris.classes[y]] for x, y in rows)])
+    options = f"--data.path={folder.write('iris.csv', text)}", "--data.target=kind"
+    folder.fit("HybridClassifier", "FileData", *options)
+    model = HybridClassifier.load_from_checkpoint(folder.checkpoint)
+    trainer = Trainer(logger=False, enable_progress_bar=False)
+    own, other = (
+        trainer.test(model, data, ckpt_path=folder.checkpoint, verbose=False)
+        for data in (FileData(tmp_path / "iris.csv", "kind"), iris)
+    )
+    assert own == other
 
 
 def test_predictions_never_replace_the_input(trained):
