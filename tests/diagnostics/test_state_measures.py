@@ -119,7 +119,7 @@ def test_fidelity_under_vmap_and_twice_differentiated():
         (lambda: hq.purity(torch.ones(3, 4)), r"got \(3, 4\); pure_state"),
         (lambda: hq.purity(torch.eye(2)), "trace 2"),
         (lambda: hq.entropy([[0.5, 1], [0, 0.5]]), "not Hermitian"),
-        (lambda: hq.entropy([[1.5, 0], [0, -0.5]]), "eigenvalue -0.5"),
+        (lambda: hq.entropy([[0.5, 1], [1, 0.5]]), "eigenvalue -0.5"),
         (lambda: hq.entropy("0", base=1), "base must be above 1"),
         (lambda: hq.fidelity("0", "00"), r"\(2, 2\) and \(4, 4\)"),
         (lambda: hq.trace_distance("0", "a"), "label 'a'"),
