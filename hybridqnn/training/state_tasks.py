@@ -84,7 +84,8 @@ class StateClassifier(StateLearner):
         read = Probabilities(range((as_count(n_outputs, "n_outputs", least=2) - 1).bit_length()))
         template = options.build(read)
         circuit = Circuit(options.n_qubits).state_input().append(template.circuit)
-        super().__init__(QuantumLayer(circuit, read, template.noise), penalty, lr=lr)
+        init = None if options.init == "uniform" else template.weight
+        super().__init__(QuantumLayer(circuit, read, template.noise, init=init), penalty, lr=lr)
         self.n_classes = n_outputs
         self.save_hyperparameters(logger=False)
         _pin(self, options)

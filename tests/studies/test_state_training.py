@@ -83,3 +83,10 @@ def test_the_config_learns_the_phases_and_its_checkpoint_predicts(tmp_path, monk
 def test_bad_input_is_named(make, complaint):
     with pytest.raises(ValueError, match=complaint):
         make()
+
+
+def test_the_classifier_starts_from_the_weights_that_init_names():
+    model = StateClassifier(4, 2, n_qubits=2, n_layers=4, init="identity_blocks")
+    kets = torch.tensor([[0.6, 0.0, 0.8, 0.0], [0.0, 1.0, 0.0, 0.0]])
+    torch.testing.assert_close(model(kets), torch.tensor([[0.36, 0.64], [1.0, 0.0]]))
+    assert StateClassifier(4, 2, n_qubits=2, n_layers=4, init="small_angles").network.weight.abs().max() < 1.5
