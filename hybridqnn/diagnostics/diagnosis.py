@@ -24,6 +24,7 @@ from ..noise.rules import AfterGate, AfterLayer
 from . import points
 from .expressibility import EntanglingCapability, Expressibility, entangling_capability, expressibility
 from .findings import Diagnosis, Idle, Scan, Spectra, Step, noise_in_words
+from .gradients import own_randomness
 from .lie import lie_algebra_dimension
 from .limits import find_limit
 from .onset import repeated
@@ -79,11 +80,7 @@ def diagnose(
     own = layer.shots.shots if isinstance(layer.shots, ParameterShift) else layer.shots
     budget = own or DEFAULT_SHOTS if shots is None else as_count(shots, "shots")
     n_samples = None if n_samples is None else as_count(n_samples, "n_samples", least=2)
-    with (
-        torch.random.fork_rng([layer.weight.device] if layer.weight.is_cuda else []),
-        torch.inference_mode(False),
-    ):
-        torch.manual_seed(seed)
+    with own_randomness(layer, seed), torch.inference_mode(False):
         examination = _Examination(copy.deepcopy(layer), data, loss, budget, n_samples, seconds, seed)
         return examination.run(as_count(batch_size, "batch_size"))
 

@@ -178,8 +178,9 @@ def _capacity(spectra: Spectra, found: Diagnosis) -> str:
 def _lie(dimension: int, found: Diagnosis) -> str:
     n = found.layer.n_qubits
     return (
-        f"Dimension {_figure(dimension)} of a possible {_figure(4**n - 1)}. No depth takes the noiseless rank "
-        f"above that, nor for a pure state above {_figure(2 ** (n + 1) - 2)}."
+        f"Dimension {_figure(dimension)} of a possible {_figure(4**n - 1)}. That bounds this circuit's "
+        "noiseless rank; with fixed gates a deeper one may have a larger algebra. No pure state has a rank "
+        f"above {_figure(2 ** (n + 1) - 2)}."
     )
 
 

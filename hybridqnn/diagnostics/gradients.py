@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..circuits.checks import as_count
 from ..layers.base import Layer
+from . import points
 
 DEFAULT_COST = "the mean of the layer's measurements"
 
@@ -55,11 +56,10 @@ def gradient_variance(
     C is the mean of `loss(layer(x))`. `loss` sees the outputs of one draw, and may hold classical layers and
     targets; the default is `layer.mean_measurement`. All draws go through the layer in one call.
     """
-    with differentiable(), _own_randomness(layer, seed + 1):  # not the stream that draws the weights
+    with differentiable(), own_randomness(layer, seed + 1):  # not the stream that draws the weights
         x = layer.as_input(_fresh(x))
         weights = random_weights(layer, n_samples, seed)
-        n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
-        outputs = layer(x, weight=weights.view(n_samples, *(1,) * n_batch_axes, -1))
+        outputs = layer(x, weight=points.beside(layer, x, weights))
         costs = map_rows(loss or layer.mean_measurement, outputs)
         return GradientVariance.of(row_gradients(costs, weights), layer)
 
@@ -72,7 +72,7 @@ def sample_gradient_variance(
     This is the noise of stochastic gradient descent, and says nothing of plateaus. C_i is the mean of
     `loss(outputs)`, or of `loss(outputs, targets)`, on the batch that holds sample i alone.
     """
-    with differentiable(), _own_randomness(layer, 0):
+    with differentiable(), own_randomness(layer, 0):
         x, targets = None if x is None else layer.as_input(_fresh(x)), _fresh(targets)
         n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
         if n_batch_axes < 1 or len(x) < 2:
@@ -91,14 +91,13 @@ def sample_gradient_variance(
 
 def random_weights(layer: Layer, n_samples: int, seed: int) -> Tensor:
     """Draws of shape (n_samples, M) that require gradients. The global random state is left alone."""
-    shape = as_count(n_samples, "n_samples", least=2), _count_weights(layer)
-    draws = torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
-    return (2 * math.pi * draws).to(layer.weight).requires_grad_()
+    draws = points.draws(layer, as_count(n_samples, "n_samples", least=2), seed)
+    return draws.to(layer.weight).requires_grad_()
 
 
 def repeated_weights(layer: Layer, n_samples: int) -> Tensor:
     """Copies of the current weights, of shape (n_samples, M), each to receive one sample's gradient."""
-    return layer.weight.detach().expand(n_samples, _count_weights(layer)).clone().requires_grad_()
+    return points.weights(layer, None).to(layer.weight).expand(n_samples, -1).clone().requires_grad_()
 
 
 def map_rows(cost: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -131,7 +130,7 @@ def differentiable() -> Iterator[None]:
 
 
 @contextmanager
-def _own_randomness(layer: Layer, seed: int) -> Iterator[None]:
+def own_randomness(layer: Layer, seed: int) -> Iterator[None]:
     """Shots and dropout come from a seeded stream of their own, so that a training's goes on untouched."""
     devices = [device] if (device := layer.weight.device).type == "cuda" else []
     with torch.random.fork_rng(devices):
@@ -148,9 +147,3 @@ def _fresh(value: Any) -> Any:
     if value is None:
         return None
     return value.detach().clone() if isinstance(value, Tensor) else torch.tensor(value)
-
-
-def _count_weights(layer: Layer) -> int:
-    if not layer.weight.numel():
-        raise ValueError("a gradient variance needs a circuit with at least 1 weight, and this one has none")
-    return layer.weight.numel()

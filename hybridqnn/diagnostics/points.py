@@ -46,6 +46,12 @@ def own_weights(layer: Layer, x: Any, weight: Any) -> tuple[Tensor | None, Tenso
     return None if x is None else x.detach().clone(), weight.expand(*leading, -1).clone().requires_grad_()
 
 
+def beside(layer: Layer, x: Tensor | None, weights: Tensor) -> Tensor:
+    """The weights with axes added, so that each row meets every input."""
+    n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
+    return weights.view(len(weights), *(1,) * n_batch_axes, -1)
+
+
 def exact(layer: Layer) -> Layer:
     """The layer without shots."""
     return layer.with_shots(None) if layer.shots else layer

@@ -19,7 +19,7 @@ from ..layers.parameter_shift import ShiftErrors
 from ..layers.quantum_layer import QuantumLayer
 from . import points
 from .costs import measuring
-from .gradients import GradientVariance, differentiable, map_rows, row_gradients
+from .gradients import GradientVariance, differentiable, map_rows, own_randomness, row_gradients
 
 Loss = Callable[[Tensor], Tensor]
 
@@ -64,9 +64,8 @@ def gradient_resolution(
     n_inputs = math.prod(layer.batch(x)[1])
     if isinstance(layer.measurements[0], State):
         return Resolution(variance, torch.full_like(variance.per_weight, math.nan), math.nan, 0)
-    with torch.no_grad(), torch.random.fork_rng([weights.device] if weights.is_cuda else []):
-        torch.manual_seed(seed)
-        misses = _misses(layer, x, beside(layer, x, weights), outputs)
+    with torch.no_grad(), own_randomness(layer, seed):
+        misses = _misses(layer, x, points.beside(layer, x, weights), outputs)
     errors = _SHOTS * (misses * slopes).reshape(len(weights) * n_inputs, -1).sum(1) ** 2
     noise, n_rotations = _shift_noise(layer, x, weights, angles, errors)
     moving = is_moved(cost_gradients(layer.noiseless(), x, loss, weights[:4])[0])
@@ -81,7 +80,7 @@ def cost_gradients(
     """For each row of `weights`: the cost's gradient, the outputs, and the cost's slope by the outputs."""
     with differentiable():
         weights, x = weights.clone().requires_grad_(), None if x is None else x.detach().clone()
-        outputs = layer(x, weight=beside(layer, x, weights))
+        outputs = layer(x, weight=points.beside(layer, x, weights))
         seen = outputs.detach().requires_grad_()
         slopes = row_gradients(map_rows(loss, seen), seen)
         return torch.autograd.grad(outputs, weights, slopes)[0], outputs.detach(), slopes
@@ -97,12 +96,6 @@ def is_moved(gradients: Tensor) -> Tensor:
     """For each weight, whether any of the float64 gradients, of shape (N, M), is more than rounding."""
     sizes = gradients.abs().amax(0).cpu()
     return sizes > max(1e-11 * sizes.max().item(), 1e-15)
-
-
-def beside(layer: Layer, x: Tensor | None, weights: Tensor) -> Tensor:
-    """The weights with axes added, so that each row meets every input."""
-    n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
-    return weights.view(len(weights), *(1,) * n_batch_axes, -1)
 
 
 def _misses(layer: Layer, x: Tensor | None, weight: Tensor, outputs: Tensor) -> Tensor:
@@ -138,7 +131,7 @@ def _shift_noise(
 ) -> tuple[Tensor, int]:
     """The variance of each one-shot estimate from the squared `errors` of all rows, and the rotations to shift."""
     total, count, error = torch.zeros_like(weights[0]), 0, errors.sum()
-    batch, _ = layer.batch(x, beside(layer, x, weights))
+    batch, _ = layer.batch(x, points.beside(layer, x, weights))
     with differentiable():
         batch = batch._replace(weight=batch.weight.detach().clone().requires_grad_())
         for angle in angles:

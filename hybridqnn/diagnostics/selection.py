@@ -18,8 +18,8 @@ from ..circuits.paulis import PauliSum
 from ..layers.quantum_layer import QuantumLayer
 from . import points
 from .costs import Cost, as_cost, cost_floor, measuring, usual_costs
-from .gradients import differentiable, map_rows
-from .resolution import Loss, Resolution, beside, gradient_resolution
+from .gradients import differentiable, map_rows, own_randomness
+from .resolution import Loss, Resolution, gradient_resolution
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def rank_observables(
         )
     target = "0" * layer.n_qubits if target is None else target
     steps, starts = as_count(steps, "steps"), points.draws(layer, as_count(n_starts, "n_starts"), seed)
-    with differentiable(), torch.random.fork_rng([starts.device] if starts.is_cuda else []):
+    with differentiable(), own_randomness(layer, seed):
         x = None if (x := layer.as_input(x)) is None else x.detach().clone()
         name, sign, score = _scoring(layer, x, target)
         # All are built first, so that a bad one is refused before any training.
@@ -137,8 +137,8 @@ def rank_observables(
         layers = {key: measuring(layer, cost.measure) for key, cost in costs.items()}
         found = []
         for key, cost in costs.items():
-            torch.manual_seed(seed)
-            trained, history = _train(layers[key], x, cost, starts, steps, lr)
+            with own_randomness(layer, seed):  # every candidate gets the same shots
+                trained, history = _train(layers[key], x, cost, starts, steps, lr)
             with torch.no_grad():
                 scores = torch.tensor(
                     [float(score(points.exact(each))) for each in trained], dtype=torch.float64
@@ -192,7 +192,7 @@ def _train(
         runner, weights, history = copy.deepcopy(layer), group.clone().requires_grad_(), []
         optimizer = torch.optim.Adam([weights, *runner.observables], lr)
         for step in range(steps + 1):
-            costs = map_rows(cost.loss, runner(x, weight=beside(runner, x, weights)))
+            costs = map_rows(cost.loss, runner(x, weight=points.beside(runner, x, weights)))
             history.append(costs.detach().cpu().double())
             if step < steps:
                 optimizer.zero_grad()

@@ -160,3 +160,18 @@ def test_the_memory_of_a_step_holds_its_states():
         hq.templates.strongly_entangling(7, 3), hq.State(), hq.AfterLayer(hq.BitFlip(0.1))
     )
     assert 3 * 4 * 4**7 < step_bytes(layer, None) < 200 * 4 * 4**7
+
+
+def test_the_algebra_of_one_layer_is_not_given_as_a_bound_for_more():
+    found = hq.diagnose(hq.QuantumLayer(hq.templates.hardware_efficient(3, 1)), n_samples=2, seconds=600)
+    deeper = hq.overparametrization_onset(found.layer).saturated_rank
+    assert (found.lie_dimension, deeper) == (9, 14)
+    assert "a deeper one may have a larger algebra" in dict(found._statements())["Lie algebra"]
+
+
+def test_no_other_device_is_seeded(monkeypatch):
+    seeded, layer = [], one_rotation(0.1)
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeded.append)
+    hq.diagnose(layer, n_samples=2, seconds=600)
+    hq.rank_observables(layer, steps=1, n_starts=1, n_samples=2)
+    assert not seeded
