@@ -19,6 +19,7 @@ from ..diagnostics.noise_sweep import noise_sweep
 from ..layers.base import Layer
 from ..layers.extrapolation import ZeroNoiseExtrapolation
 from ..noise.rules import Noise
+from .monitors.overview import quantum_layers
 from .run import Run
 from .tasks import Task
 
@@ -52,8 +53,7 @@ class Inspection(Run):
 
     def diagnoses(self, **options: Any) -> dict[str, Diagnosis]:
         """`diagnose` on the first training batch, for each quantum layer with weights, by name."""
-        modules = self.model.named_modules()
-        layers = {name: each for name, each in modules if isinstance(each, Layer) and each.weight.numel()}
+        layers = {name: each for name, each in quantum_layers(self.model).items() if each.weight.numel()}
         if not layers:
             raise ValueError(f"{type(self.model).__name__} has no quantum layer with weights to diagnose")
         source = self.datamodule if is_overridden("train_dataloader", self.datamodule) else self.model

@@ -21,6 +21,7 @@ from ..layers.stand_in import running_as
 from ..noise import rules
 from ..noise.scaled import as_factor
 from .monitors.board import Board
+from .monitors.overview import quantum_layers
 from .presets import ChannelName, Placement
 
 Shape = Literal["linear", "cosine", "geometric"]
@@ -45,7 +46,7 @@ class _NoiseCallback(Callback):
         self.layers = [layers] if isinstance(layers, str) else layers
 
     def _chosen(self, module: LightningModule) -> list[Layer]:
-        found = {name: each for name, each in module.named_modules() if isinstance(each, Layer)}
+        found = quantum_layers(module)
         if not found:
             raise ValueError(
                 f"{type(self).__name__} needs a quantum layer, and {type(module).__name__} has none"
