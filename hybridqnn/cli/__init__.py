@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -24,6 +25,8 @@ _COMMANDS = {
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a subcommand. Bad input ends in one line and exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a sign that the terminal lacks must not cost the result
+        sys.stdout.reconfigure(errors="backslashreplace")
     name, *options = (sys.argv[1:] if args is None else args) or ["--help"]
     if name in ("-h", "--help"):
         lines = (f"  {command:<12}{text}" for command, (_, text) in _COMMANDS.items())

@@ -20,7 +20,12 @@ from ..training.tasks import Task
 
 @quietly()
 def train(args: list[str]) -> None:
-    Command(args, run=True)
+    try:
+        Command(args, run=True)
+    except RuntimeError as error:
+        if "loading state_dict" not in str(error):
+            raise
+        raise ValueError(f"the checkpoint does not fit this model: {' '.join(str(error).split())}") from None
 
 
 class Command(Run):
@@ -36,6 +41,11 @@ class Command(Run):
             parser.add_argument(
                 "--output", type=str, help="The CSV file to write; by default in the run's folder."
             )
+
+    def before_instantiate_classes(self) -> None:
+        super().before_instantiate_classes()
+        if self._get(self.config, "trainer.logger") is False:  # such a run has no folder for its config
+            self.save_config_callback = None
 
     def fit(self, **kwargs: Any) -> None:
         """Train, then test the last epoch's weights."""

@@ -6,18 +6,25 @@ import difflib
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator
+from json import detect_encoding
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, Literal, NoReturn, get_origin
 
 import yaml
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
+from jsonargparse.typing import Path_fr
 from lightning.pytorch.cli import LightningArgumentParser
+
+from ..files import write_atomically
 
 _UNKNOWN_KEY = re.compile(r"(?:Option '|does not accept option '|unrecognized arguments: -*)([^'=\s]+)")
 _CLASS = re.compile(r"Problem with given class_path '(.+)'")
 _KEY = re.compile(r'Parser key "(.+?)":')
 _UNKNOWN_CLASS = re.compile(r"Expected a dot import path string: (\S+)")
-_PADDING = re.compile(r"Does not validate|Subtypes:|Errors:|Problem with given|Expected a path but|$")
+_PADDING = re.compile(
+    r"Does not validate|Subtypes:|Errors:|Problem with given|Expected a path but|Given value|Subclass types|"
+    r"a class path|a dict with|$"
+)
 
 
 class Parser(LightningArgumentParser):
@@ -27,6 +34,30 @@ class Parser(LightningArgumentParser):
         if not self.exit_on_error:  # a nested parser, whose errors the outer one collects
             super().error(message, ex)
         raise ValueError(explain(message, getattr(ex, "subcommand_parser", None) or self)) from None
+
+    def parse_path(self, path: Any, *args: Any, **kwargs: Any) -> Namespace:
+        """YAML is Unicode, which jsonargparse would read in the locale's encoding."""
+        if not Path(path).is_file():
+            return super().parse_path(path, *args, **kwargs)
+        content = Path(path).read_bytes()
+        with Path_fr(path).relative_path_context():
+            return self.parse_string(
+                content.decode(detect_encoding(content)), Path(path).name, *args, **kwargs
+            )
+
+    def save(self, config: Namespace, path: Any, **_: Any) -> None:
+        """Every setting in one file, in UTF-8."""
+        write_atomically(path, self.dump(config, skip_none=False).encode())
+
+    def _check_value_key(self, action: Any, value: Any, key: str, *args: Any, **kwargs: Any) -> Any:
+        """jsonargparse takes null for "not given" whatever the type, and then passes None on."""
+        hint = getattr(action, "_typehint", None)
+        is_plain = hint in (int, float, bool, str) or get_origin(hint) in (Literal, tuple)
+        if value is None and is_plain and action.default is not None:
+            raise TypeError(
+                f'Parser key "{key}": null is not allowed; give a value such as {action.default}, the default'
+            )
+        return super()._check_value_key(action, value, key, *args, **kwargs)
 
 
 def explain(message: str, parser: ArgumentParser) -> str:
@@ -40,17 +71,29 @@ def explain(message: str, parser: ArgumentParser) -> str:
             path, unknown[1], [action.dest for action in parser._actions if action.dest != "help"]
         )
     if unknown := _UNKNOWN_CLASS.search(message):
-        cause = f"no class is named {unknown[1]!r}; give one from hybridqnn.training or Lightning, or module.Class"
+        cause = f"no class is named {unknown[1]!r}; give one of the kind that this key takes, or module.Class"
     elif "\n" in message and "Union subtypes" not in message:
         cause = " ".join(_KEY.sub("", message).split())
     else:
-        lines = [_KEY.sub("", line).strip(" -") for line in message.splitlines()]
-        cause = next((line for line in lines if not _PADDING.match(line)), message)
-        if cause.startswith("Expected") and "Got value" not in cause:  # each of the types was tried in turn
-            tried = (line.removeprefix("Expected ") for line in lines if line.startswith("Expected"))
-            cause = f"Expected {' or '.join(tried)}. {lines[-1]}"
+        cause = _innermost_cause(message)
+    if path == ["optimizer"] and cause.endswith("required: model"):
+        cause = "the natural gradient is chosen as a callback: --trainer.callbacks+=NaturalGradientCallback"
     cause = re.sub(r"a <class '(.+?)'>", r"a value of type \1", cause).replace("a typing.Literal", "one of ")
     return f"{'.'.join(path)}: {cause}" if path else cause
+
+
+def _innermost_cause(message: str) -> str:
+    """Of the types that were tried in turn for the deepest key, the one that got furthest says most."""
+    lines = [line.strip(" -") for line in _KEY.split(message)[-1].splitlines()]
+    given = next((line for line in lines if line.startswith("Given value:")), "")
+    own = lines[: lines.index(given)] if given else lines
+    causes = [line for line in own if not _PADDING.match(line)] or [message]
+    if telling := [line for line in causes if not line.startswith(("Expected", "Not a valid subclass"))]:
+        return telling[0]
+    if "Got value" in causes[0]:
+        return causes[0]
+    tried = (re.sub("^Expected |^Not a valid (?=subclass)", "", line).rstrip(".") for line in causes)
+    return f"Expected {' or '.join(dict.fromkeys(tried))}. {given}".strip()
 
 
 def _unknown_key(path: list[str], key: str, known: Iterable[str]) -> str:
@@ -62,7 +105,8 @@ def _unknown_key(path: list[str], key: str, known: Iterable[str]) -> str:
             break
         path, options = [*path, part], [option[1:] for option in options if option[:1] == [part]]
     guess = "".join(f" (did you mean {each!r}?)" for each in difflib.get_close_matches(part, allowed, n=1))
-    return f"{'.'.join(path) or 'the config'} has no key {part!r}{guess}; the keys are {', '.join(allowed)}"
+    keys = ", ".join(allowed) or "class_path, init_args"
+    return f"{'.'.join(path) or 'the config'} has no key {part!r}{guess}; the keys are {keys}"
 
 
 def check_config_file(path: Path) -> None:

@@ -1,3 +1,4 @@
+import builtins
 import csv
 import io
 import re
@@ -22,6 +23,10 @@ from hybridqnn.training.run import Run
 ROOT = Path(__file__).parents[2]
 IRIS = "fit -c {}/digits.yaml --data.name=iris --model.n_qubits=2 --model.n_inputs=4 --trainer.callbacks=null"
 LAST = "runs/digits/version_0/checkpoints/last.ckpt"
+
+
+def evaluation_under(noise):
+    return "QFIMMonitor,", f"{{class_path: EvaluationNoise, init_args: {{noise: {noise}}}}},"
 
 
 def result(line, tag):
@@ -159,6 +164,18 @@ def test_train_py_prints_a_config_that_reads_back():
         (("noise: 0.02", "noise: 0.02\n    noise: 0.3"), r"line \d+: 'noise' is given twice"),
         (("    name: digits", "   name: digits"), r"not valid YAML.*line \d+"),
         (("noise: 0.02", "noise:"), r"line \d+: 'noise' has no value"),
+        (("noise: 0.02", "noise: null"), "model.noise: null is not allowed; .* 0.0"),
+        (("max_epochs: 40", "num_nodes: null"), "trainer.num_nodes: null is not allowed"),
+        (evaluation_under("{class_path: hybridqnn.BitFlip}"), "noise: .*BitFlip.* subclass of Rule"),
+        (evaluation_under("[{class_path: AtEnd}]"), "noise: .*required: channel"),
+        (evaluation_under("{class_path: AtEnd, init_args: {channel: 0.1}}"), "channel: .*of Channel.*0.1$"),
+        (
+            evaluation_under(
+                "{class_path: AtEnd, init_args: {channel: {class_path: BitFlip, init_args: {p: 2}}}}"
+            ),
+            "between 0 and 1, got 2",
+        ),
+        ("--optimizer=hybridqnn.NaturalGradient", "callbacks.=NaturalGradientCallback"),
         ("--model.noise=1.5", "noise must be between 0 and 1, got 1.5"),
         ("--model.noise=much", "model.noise: .*float.*much"),
         ("--model.channel=Damping", "model.channel: .*'AmplitudeDamping'.*Damping$"),
@@ -178,3 +195,37 @@ def test_a_bad_config_gets_one_line(change, message, capsys):
         main(["fit", "-c", "config.yaml", *([change] if isinstance(change, str) else [])])
     (line,) = capsys.readouterr().err.splitlines()
     assert stop.value.code == 2 and re.search(message, line) and not Path("runs").exists()
+
+
+def test_evaluation_noise_takes_rules_in_yaml(command):
+    rule = "{class_path: AtEnd, init_args: {channel: {class_path: Depolarizing, init_args: {p: 1}}}}"
+    text = (ROOT / "configs/identity.yaml").read_text()
+    for noise in (rule, f"[{rule}]"):
+        Path("own.yaml").write_text(text.replace(*evaluation_under(noise)))
+        assert result(command("test -c own.yaml --model.n_qubits=2"), "test/cost") == 0.75
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_is_unicode_in_any_locale(encoding, monkeypatch):
+    def open_in_latin(file, mode="r", buffering=-1, encoding=None, *args, **kwargs):
+        return real_open(
+            file, mode, buffering, encoding or (None if "b" in mode else "latin-1"), *args, **kwargs
+        )
+
+    text = (ROOT / "configs/identity.yaml").read_text().replace("name: identity", "name: Schrödinger_ψ")
+    Path("own.yaml").write_text(text, encoding)
+    real_open = builtins.open
+    monkeypatch.setattr(builtins, "open", open_in_latin)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    main(["validate", "-c", "own.yaml", "--trainer.enable_progress_bar=false"])
+    saved = yaml.safe_load(Path("runs/Schrödinger_ψ/version_0/config.yaml").read_bytes())
+    assert saved["trainer"]["name"] == "Schrödinger_ψ"
+
+
+def test_a_run_without_a_logger_can_be_tested_and_refuses_another_circuit(command, capsys):
+    trained = command(f"{IRIS} --trainer.max_epochs=1 --trainer.logger=false")
+    line = "test --ckpt_path runs/checkpoints/last.ckpt --trainer.logger=false"
+    assert result(command(line), "test/loss") == result(trained, "test/loss")
+    with pytest.raises(SystemExit):
+        command(f"{line} --model.n_layers=3")
+    assert "does not fit this model" in capsys.readouterr().err
