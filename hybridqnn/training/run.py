@@ -75,12 +75,27 @@ class Run(LightningCLI):
     def before_instantiate_classes(self) -> None:
         if self._get(self.config, "lr_scheduler") and not self._get(self.config, "optimizer"):
             raise ValueError("lr_scheduler needs an optimizer section too, such as --optimizer=Adam")
+        self._check_trained_noise()
         # Whole numbers are classes to a classifier and values to a regressor.
         model, data = (self._get(self.config, section) for section in ("model", "data"))
         if model and data and data.get("init_args.target_type", "absent") is None:
             for task, kind in ((Classifier, "classes"), (Regressor, "values")):
                 if task in getattr(pkgutil.resolve_name(model.class_path), "__mro__", ()):
                     data["init_args.target_type"] = kind
+
+    def _check_trained_noise(self) -> None:
+        """The checkpoint's trained strength would silently replace one that is given for this run."""
+        path, model = (self._get(self.config, key) for key in ("ckpt_path", "model"))
+        if path and model and model.get("init_args.trainable_noise"):
+            stored, given = (
+                stored_settings(path).get("model", {}).get("init_args", {}),
+                model.get("init_args.noise"),
+            )
+            if stored.get("trainable_noise") and stored.get("noise") != given:
+                raise ValueError(
+                    f"the checkpoint holds a trained strength, which would replace noise={given}; "
+                    "to score it at that noise, add --model.trainable_noise=false"
+                )
 
     def instantiate_classes(self) -> None:
         try:
@@ -119,8 +134,9 @@ def _in_order_of_precedence(args: Sequence[str], command: str | None = None) -> 
             check_config_file(Path(config))
     if found.ckpt_path is None:
         return list(args)
-    own_config = found.ckpt_path.absolute().parent.parent / "config.yaml"
-    files = found.config or ([own_config] if own_config.is_file() else [])
+    folder = found.ckpt_path.absolute().parent
+    own_config = folder.parent / "config.yaml"
+    files = found.config or ([own_config] if folder.name == "checkpoints" and own_config.is_file() else [])
     settings = stored_settings(found.ckpt_path)
     if found.input is not None:
         # How the training file was written says nothing of this one.

@@ -43,8 +43,9 @@ class LastCheckpoint(ModelCheckpoint):
     def __init__(self) -> None:
         super().__init__(filename="last", save_on_train_epoch_end=True)
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """A resumed run has a new folder, and leaves the checkpoints of the old one alone."""
+    def state_dict(self) -> dict[str, Any]:
+        """Lightning keeps absolute paths here. A resumed run has a new folder, and others need not see them."""
+        return {}
 
 
 class Trainer(pl.Trainer):

@@ -1,4 +1,5 @@
 import errno
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +12,14 @@ from torch import nn
 import hybridqnn as hq
 from hybridqnn.files import claim_version, write_atomically
 from hybridqnn.training import Classifier, HybridClassifier, SklearnData, Trainer
+
+FIRST_FORMAT = Path(__file__).with_name("format_1.ckpt")
+"""Never make it again: every later release must open this file. It is the last.ckpt of
+
+python train.py fit --model=HybridClassifier --model.n_qubits=2 --model.n_inputs=4 --model.encoding=reupload \\
+    --model.channel=AmplitudeDamping --model.noise=0.05 --model.trainable_noise=true --model.lr=0.05 \\
+    --data=SklearnData --data.name=iris --trainer.max_epochs=10 --trainer.precision=64-true
+"""
 
 
 def weights(version):
@@ -97,3 +106,37 @@ def test_a_full_disk_keeps_the_old_file(monkeypatch):
     with pytest.raises(OSError, match="cannot write last.ckpt: No space"):
         write_atomically("last.ckpt", b"new")
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"last.ckpt": "old"}
+
+
+def test_a_checkpoint_of_the_first_format_gives_its_outputs_and_resumes(command):
+    assert torch.load(FIRST_FORMAT, weights_only=True)["hybridqnn"]["format_version"] == 1
+    x = torch.tensor([[-1.0, 1.0, -1.5, -1.5], [1.0, 0.0, 1.0, 1.5]], dtype=torch.float64)
+    recorded = [
+        [0.844748331213, -0.569466069594, -1.387391451288],
+        [-1.541048386483, -0.576734993646, 0.213974209045],
+    ]
+    outputs = HybridClassifier.load_from_checkpoint(FIRST_FORMAT)(x)
+    np.testing.assert_allclose(outputs.detach(), recorded, rtol=0, atol=1e-10)
+    shutil.copy(FIRST_FORMAT, "old.ckpt")
+    assert "test/loss 0.4333, test/accuracy 0.9667" in command(
+        "test --ckpt_path old.ckpt --trainer.name=test"
+    )
+    command("fit --ckpt_path old.ckpt --trainer.max_epochs=11")
+    assert torch.load("runs/run/version_0/checkpoints/last.ckpt", weights_only=True)["global_step"] == 22
+
+
+def test_a_checkpoint_names_no_folder_and_reads_only_the_config_of_its_run(command, tmp_path):
+    trained = command("fit -c {}/identity.yaml --trainer.callbacks=null --trainer.max_epochs=1")
+    Path("models").mkdir()
+    moved = Path("runs/identity/version_0/checkpoints/last.ckpt").rename("models/mine.ckpt")
+    assert tmp_path.name.encode() not in moved.read_bytes()
+    Path("config.yaml").write_text("editor: of another program")
+    assert command(f"test --ckpt_path {moved}").split(" | ")[0] in trained
+
+
+def test_a_trained_strength_does_not_silently_replace_a_given_one(command, capsys):
+    line = f"test --ckpt_path {shutil.copy(FIRST_FORMAT, 'old.ckpt')} --model.noise=1"
+    with pytest.raises(SystemExit):
+        command(line)
+    assert "would replace noise=1.0" in capsys.readouterr().err
+    assert "test/accuracy 0.3333" in command(f"{line} --model.trainable_noise=false")
