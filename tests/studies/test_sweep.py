@@ -114,7 +114,10 @@ def test_a_run_is_known_by_its_whole_config_and_its_data_files(config):
 
     assert keys() == keys("--model.lr=0.01", "--trainer.name=other")
     assert keys() != keys("--trainer.max_epochs=4")
-    data = "--data", json.dumps({"class_path": "toy_callbacks.FileData", "init_args": {"path": "rows.txt"}})
+    data = (
+        "--data",
+        json.dumps({"class_path": "toy_callbacks.ToyFileData", "init_args": {"path": "rows.txt"}}),
+    )
     np.savetxt("rows.txt", np.eye(9))
     before = keys(*data)
     np.savetxt("rows.txt", 2 * np.eye(9))

@@ -33,7 +33,7 @@ class Mishap(Callback):
             raise RuntimeError("a mishap")
 
 
-class FileData(ArrayData):
+class ToyFileData(ArrayData):
     def __init__(self, path: str):
         table = np.loadtxt(path)
         super().__init__(table[:, 1:], table[:, 0].astype(int))
