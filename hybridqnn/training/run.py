@@ -21,6 +21,7 @@ from .checkpoints import stored_settings
 from .parser import Parser, check_config_file, explain
 from .tasks import Classifier, Regressor, Task
 from .trainer import Trainer
+from .trust import check_classes
 
 # Advice that does not apply to data held in memory and circuits on the CPU.
 _NEEDLESS_WARNINGS = (".*does not have many workers", ".*GPU available but not used", ".*LeafSpec")
@@ -138,6 +139,10 @@ def _in_order_of_precedence(args: Sequence[str], command: str | None = None) -> 
     own_config = folder.parent / "config.yaml"
     files = found.config or ([own_config] if folder.name == "checkpoints" and own_config.is_file() else [])
     settings = stored_settings(found.ckpt_path)
+    texts = (
+        Path(each).read_text("utf-8", "replace") if os.path.isfile(each) else str(each) for each in files
+    )
+    check_classes(settings, " ".join([*texts, *options]))
     if found.input is not None:
         # How the training file was written says nothing of this one.
         new = {"path": found.input, "checkpoint": str(found.ckpt_path), "decimal": None, "encoding": "utf-8"}

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, Self
 
 import torch
+from lightning.fabric.utilities.cloud_io import _load as read_checkpoint
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,6 +18,7 @@ from ..circuits.checks import as_count
 from ..layers.base import Layer
 from .checkpoints import Checkpoint, add_record, data_state, read_record, restore_random_state
 from .data import ArrayData
+from .trust import check_classes
 
 Pair = tuple[Tensor, Tensor]
 
@@ -119,7 +121,12 @@ class Task(LightningModule):
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """As Lightning's, but a checkpoint from a URL is no more trusted than one from a file."""
+        """As Lightning's, but no checkpoint, from a file or a URL, may run code unless `weights_only=False`."""
+        if kwargs.get("weights_only") is not False:
+            settings = read_checkpoint(checkpoint_path, "cpu", weights_only=True).get("hyper_parameters", {})
+            check_classes({"model": {key: value for key, value in settings.items() if key not in kwargs}})
+            if hasattr(checkpoint_path, "seek"):
+                checkpoint_path.seek(0)
         return super().load_from_checkpoint(checkpoint_path, *args, **{"weights_only": True, **kwargs})
 
 

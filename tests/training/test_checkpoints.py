@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -140,3 +141,18 @@ def test_a_trained_strength_does_not_silently_replace_a_given_one(command, capsy
         command(line)
     assert "would replace noise=1.0" in capsys.readouterr().err
     assert "test/accuracy 0.3333" in command(f"{line} --model.trainable_noise=false")
+
+
+CALL = {"class_path": "logging.FileHandler", "init_args": {"filename": "made.txt"}}
+
+
+@pytest.mark.parametrize("given", [CALL, json.dumps(CALL), {"class_path": "hybridqnn.training.run.Run"}])
+def test_a_checkpoints_settings_call_only_what_builds_a_model(given, command, capsys):
+    checkpoint = torch.load(Path(__file__).with_name("format_1.ckpt"), weights_only=True)
+    checkpoint["hyper_parameters"]["rotations"] = given
+    torch.save(checkpoint, "received.ckpt")
+    with pytest.raises(ValueError, match="would call"):
+        HybridClassifier.load_from_checkpoint("received.ckpt")
+    with pytest.raises(SystemExit):
+        command("test --ckpt_path received.ckpt")
+    assert "would call" in capsys.readouterr().err and not Path("made.txt").exists()
