@@ -1,12 +1,14 @@
 """How a step's time grows with the work, and how it shares the cores."""
 
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from threading import Barrier
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -37,8 +39,11 @@ def rows() -> Iterator[Row]:
             f"{workload}, all threads", _step(workload), {"one thread": partial(one_thread, _step(workload))}
         )
     for workload in (ring(6, 64), ring(8, 32)):
-        in_turn = {"one after the other": partial(scaled, 2, partial(trainings, workload, 1))}
-        yield Row(f"{workload}, two trainings at once", partial(trainings, workload, 2), in_turn)
+        for label, settings in [("as train.py", {"OMP_WAIT_POLICY": "passive"}), ("torch's defaults", {})]:
+            in_turn = {"one after the other": partial(scaled, 2, partial(trainings, workload, 1, settings))}
+            yield Row(
+                f"{workload}, two trainings, {label}", partial(trainings, workload, 2, settings), in_turn
+            )
 
 
 def _step(workload: Workload) -> Job:
@@ -58,10 +63,14 @@ def one_thread(job: Job) -> Measurement:
         torch.set_num_threads(threads)
 
 
-def trainings(workload: Workload, count: int) -> Measurement:
+def trainings(workload: Workload, count: int, settings: dict[str, str]) -> Measurement:
     """The mean time of a training step while `count` processes train, each with default threads."""
     context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(count, context) as pool:
+    with (
+        patch.dict(os.environ, settings),
+        context.Manager() as manager,
+        ProcessPoolExecutor(count, context) as pool,
+    ):
         times = pool.map(train, [workload] * count, [manager.Barrier(count)] * count)
         return Measurement(seconds=statistics.mean(times))
 
