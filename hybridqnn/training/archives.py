@@ -75,6 +75,8 @@ class Archive:
         array = self.arrays[self.find(name)]
         if array.dtype.kind in "US" and are_classes is not False:
             array = np.strings.decode(array) if array.dtype.kind == "S" else array
+            if len(bad := np.argwhere(np.strings.strip(array) == "")):
+                raise ValueError(f"{self.path}: the class label at {bad[0].tolist()} is empty")
         elif are_classes is False or (are_classes is None and array.dtype.kind == "f"):
             return self.numbers(name).astype(np.float64)
         elif array.dtype.kind != "b":

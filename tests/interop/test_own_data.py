@@ -305,3 +305,9 @@ def test_quantum_states(tmp_path, capsys):
     np.savez(path, states=2 * kets, targets=[0, 1] * 10)
     with pytest.raises(ValueError, match=r"states\[0\] has norm 2"):
         StateFileData(path)
+
+
+def test_an_empty_label_in_an_archive_is_no_class(tmp_path):
+    np.savez(tmp_path / "data.npz", features=np.eye(30), targets=["a", "b", " "] * 10)
+    with pytest.raises(ValueError, match=r"label at \[2\] is empty"):
+        FileData(tmp_path / "data.npz").setup("fit")
