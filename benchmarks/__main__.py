@@ -6,6 +6,7 @@ time over ours. The run fails on an error or a disagreement, not on a missed tar
 
 import argparse
 import json
+import os
 import pkgutil
 import re
 import sys
@@ -16,7 +17,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks import report, suites
-from benchmarks.rows import DEFAULT_PEERS, OURS, PEERS, Row, Tier
+from benchmarks.rows import DEFAULT_PEERS, KEPT_PROGRAMS, OURS, PEERS, Row, Tier
 from benchmarks.timing import Measurement
 from benchmarks.worker import Worker
 
@@ -36,6 +37,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--dtype", nargs="+", default=list(report.TOLERANCE), choices=list(report.TOLERANCE))
     parser.add_argument("--time-limit", default=300, type=float, metavar="SECONDS", help="for one job")
     parser.add_argument("--json", type=Path, metavar="PATH", help="also write every measurement here")
+    parser.add_argument(
+        "--keep-programs", metavar="FOLDER", help="keep what TensorCircuit compiles here, for later runs"
+    )
     parser.add_argument("--list", action="store_true", help="name the selected rows and stop")
     options = parser.parse_args()
     options.suites = list(select(options))
@@ -101,6 +105,8 @@ def main() -> None:
         for name, _, rows in options.suites:
             print(*(f"{name}: {row.name} ({row.dtype})" for row in rows), sep="\n")
         return
+    if options.keep_programs:
+        os.environ[KEPT_PROGRAMS] = options.keep_programs
     record = {
         "command": " ".join(["python -m benchmarks", *sys.argv[1:]]),
         "machine": report.machine(),

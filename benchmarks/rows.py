@@ -12,6 +12,8 @@ from benchmarks.workloads import Workload
 OURS = "hybridqnn"
 DEFAULT_PEERS = ("tensorcircuit", "pennylane", "aer", "lightning", "qml_essentials", "dense_numpy")
 PEERS = (*DEFAULT_PEERS, "tensorcircuit_default")
+KEPT_PROGRAMS = "BENCHMARK_KEPT_PROGRAMS"
+"""The environment variable that tells the workers where TensorCircuit's compiled programs are kept."""
 
 # A job is pickled to a worker process, so it is a module-level function or a partial of one.
 Job = Callable[[], Measurement]

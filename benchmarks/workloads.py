@@ -19,6 +19,8 @@ MAIN_SIZES = [
     ("reupload", 6, 64),
     ("reupload", 8, 32),
 ]
+SMALL_SIZES = [("identity", 4, None), ("encode", 4, 64), ("reupload", 4, 64)]
+LARGE_BATCH = ("encode", 8, 256)
 
 
 class Symbol(NamedTuple):

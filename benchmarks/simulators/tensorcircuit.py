@@ -7,15 +7,20 @@ Contracting gate by gate and scanning over layers were slower.
 """
 
 import os
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 import cotengra
 import jax
+import joblib
 import numpy as np
 import tensorcircuit as tc
+from jax.experimental import serialize_executable
 from tensornetwork import connect
 
+from benchmarks.rows import KEPT_PROGRAMS
 from benchmarks.timing import Measurement, measure
 from benchmarks.workloads import CHANNELS, THERMAL, Workload
 
@@ -77,7 +82,22 @@ def time_step(
         return gradients | {"values": values}
 
     leaves = jax.device_put(workload.arguments(dtype))
-    return measure(lambda: jax.block_until_ready(call(leaves)))
+    program, seconds = _compiled(call, leaves, (repr(vars(workload)), dtype, read.__name__))
+    return replace(measure(lambda: jax.block_until_ready(program(leaves))), first_seconds=seconds)
+
+
+def _compiled(function: Callable, leaves: dict, key: tuple) -> tuple[Callable, float]:
+    """The jitted function's program and the time that compiling it took, from the kept ones if it is there."""
+
+    def compile_(key: tuple, versions: tuple) -> tuple[tuple, float]:
+        start = time.perf_counter()
+        program = function.lower(leaves).compile()
+        seconds = time.perf_counter() - start
+        return serialize_executable.serialize(program), seconds
+
+    kept = joblib.Memory(os.environ.get(KEPT_PROGRAMS), verbose=0)
+    program, seconds = kept.cache(compile_)(key, (jax.__version__, tc.__version__, cotengra.__version__))
+    return serialize_executable.deserialize_and_load(*program), seconds
 
 
 def _superoperator(name: str, n_wires: int, strength: float | jax.Array | None) -> jax.Array:

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 
 from benchmarks.rows import Row, Target, Tier, contest
-from benchmarks.workloads import MAIN_SIZES, layered
-
-SMALL_SIZES = [("identity", 4, None), ("encode", 4, 64), ("reupload", 4, 64)]
+from benchmarks.workloads import LARGE_BATCH, MAIN_SIZES, SMALL_SIZES, layered
 
 
 def rows() -> Iterator[Row]:
     targets = {size: 10 if size[2] else 3 for size in SMALL_SIZES} | dict.fromkeys(MAIN_SIZES, 15)
     for dtype in ("float64", "float32"):
-        for size, ratio in (targets | {("encode", 8, 256): 100}).items():
+        for size, ratio in (targets | {LARGE_BATCH: 100}).items():
             workload = layered(*size)
             # A projector is computed in float64 whatever the layer's dtype.
             if dtype == "float32" and not workload.batch:
