@@ -1,62 +1,29 @@
-"""Fast, differentiable noisy quantum layers for PyTorch, with diagnostics of their trainability."""
+"""Fast, differentiable noisy quantum layers for PyTorch, with diagnostics of their trainability.
 
-from .circuits import templates
-from .circuits.channels import (
-    AmplitudeDamping,
-    BitFlip,
-    Channel,
-    Depolarizing,
-    JointDepolarizing,
-    Kraus,
-    PauliChannel,
-    PhaseDamping,
-    PhaseFlip,
-    ThermalRelaxation,
-)
-from .circuits.circuit import Circuit
-from .circuits.initialization import identity_blocks, small_angles
-from .circuits.measurements import Hermitian, Probabilities, Projector, State
-from .circuits.paulis import PauliSum
-from .circuits.states import pure_state
-from .circuits.trainable_observable import TrainableObservable
-from .diagnostics.capacity import capacity_d1, capacity_d2, effective_dimension, epsilon_capacity
-from .diagnostics.classical_fisher import classical_fisher
-from .diagnostics.diagnosis import diagnose
-from .diagnostics.expressibility import entangling_capability, expressibility
-from .diagnostics.gradients import gradient_variance, sample_gradient_variance
-from .diagnostics.landscape import cost_landscape
-from .diagnostics.lie import lie_algebra_dimension
-from .diagnostics.noise_sweep import noise_sweep
-from .diagnostics.onset import overparametrization_onset
-from .diagnostics.qfim import qfim, qfim_cost
-from .diagnostics.regime import regime, regime_of_spectra
-from .diagnostics.resolution import gradient_resolution
-from .diagnostics.scaling import fit_decay, gradient_variance_scaling
-from .diagnostics.selection import rank_observables
-from .diagnostics.spectrum import epsilon_rank, qfim_eigendirections, qfim_spectrum, rank
-from .diagnostics.states import (
-    bures_distance,
-    entropy,
-    fidelity,
-    purity,
-    relative_entropy_to_uniform,
-    trace_distance,
-)
-from .engine import memory_budget
-from .interop.device_noise import noise_from_qiskit
-from .interop.pennylane_import import from_pennylane, observable_from_pennylane
-from .interop.qasm import from_qasm, to_qasm
-from .interop.qiskit_export import to_qiskit
-from .interop.qiskit_import import from_qiskit, observable_from_qiskit
-from .interop.torchquantum import from_torchquantum
-from .interop.transpiling import transpile
-from .layers.base import Layer
-from .layers.extrapolation import ZeroNoiseExtrapolation
-from .layers.quantum_layer import QuantumLayer
-from .layers.shots import ParameterShift
-from .noise.readout import Readout
-from .noise.rules import AfterGate, AfterLayer, AtEnd, Interleaved
-from .noise.scaled import Scaled
-from .optim import NaturalGradient
+The names in `public.py` load together when the first is used, so that the command can act before torch is imported.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from .public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        # Tools that go through all modules ask for private names, also in the middle of an import.
+        if name == "__all__" or not name.startswith("_"):
+            _load()
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        _load()
+        return list(globals())
+
+    def _load() -> None:
+        public = import_module(".public", __name__)
+        globals().update({name: getattr(public, name) for name in [*public.__all__, "__all__"]})

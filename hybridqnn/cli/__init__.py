@@ -1,13 +1,13 @@
-"""The `hybridqnn` command, which `train.py` also runs."""
+"""The `hybridqnn` command, which `train.py` also runs. Nothing that this file imports may load torch."""
 
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..circuits.checks import as_choice
 from .shipped import with_shipped_configs
 
 _COMMANDS = {
@@ -25,6 +25,8 @@ _COMMANDS = {
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a subcommand. Bad input ends in one line and exit status 2."""
+    # Read when torch loads. Its threads otherwise spin while they wait, and two trainings then stall each other.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a sign that the terminal lacks must not cost the result
         sys.stdout.reconfigure(errors="backslashreplace")
     name, *options = (sys.argv[1:] if args is None else args) or ["--help"]
@@ -33,7 +35,9 @@ def main(args: Sequence[str] | None = None) -> None:
         print("usage: hybridqnn COMMAND [options]", "", *lines, "", "Each command has a --help.", sep="\n")
         return
     try:
-        home, _ = _COMMANDS[as_choice(name, _COMMANDS, "the command")]
+        if name not in _COMMANDS:
+            raise ValueError(f"the command must be one of {', '.join(map(repr, _COMMANDS))}, got {name!r}")
+        home, _ = _COMMANDS[name]
         module, options = import_module(f".{home}", __name__), with_shipped_configs(options)
         if home == "training":  # LightningCLI reads the command's name itself
             module.train([name, *options])

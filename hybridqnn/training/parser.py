@@ -15,6 +15,7 @@ from jsonargparse import ArgumentParser, Namespace
 from jsonargparse.typing import Path_fr
 from lightning.pytorch.cli import LightningArgumentParser
 
+from .. import public  # noqa: F401  a config may give a class by its bare name only once that is loaded
 from ..files import write_atomically
 
 _UNKNOWN_KEY = re.compile(r"(?:Option '|does not accept option '|unrecognized arguments: -*)([^'=\s]+)")
