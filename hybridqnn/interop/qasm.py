@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from ..circuits.circuit import Circuit
-from ..circuits.instructions import ChannelOp
+from ..layers.base import Layer
 from .extras import qiskits_own_unitary, require
 from .qiskit_export import to_qiskit
 from .qiskit_import import read_circuit
@@ -68,13 +68,13 @@ def _syntax_fault(error: Exception) -> str:
 
 
 @qiskits_own_unitary()
-def to_qasm(circuit: Circuit, x: Any = None, weight: Any = None, *, version: int = 3) -> str:
-    """The circuit as OpenQASM. Symbols that get no values from `x` and `weight` need version 3."""
+def to_qasm(circuit: Circuit | Layer, x: Any = None, weight: Any = None, *, version: int = 3) -> str:
+    """`to_qiskit`'s circuit as OpenQASM. Symbols that get no values need version 3."""
     if version not in (2, 3):
         raise ValueError(f"version must be 2 or 3, got {version!r}")
     exported = to_qiskit(circuit, x, weight)
-    if channel := next((op for op in circuit.instructions if isinstance(op, ChannelOp)), None):
-        raise ValueError(f"OpenQASM has no channels, such as {channel}; export layer.noiseless().circuit")
+    if "kraus" in exported.count_ops():
+        raise ValueError("OpenQASM has no channels; export layer.noiseless()")
     if version == 2 and exported.num_parameters:
         raise ValueError("OpenQASM 2 has no free parameters; give values as x= and weight=, or use version=3")
     return require(f"qiskit.qasm{version}", "qiskit").dumps(exported)

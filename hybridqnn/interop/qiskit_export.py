@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from operator import methodcaller
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,8 @@ from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, GateOp, LayerEnd
 from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.steps import Evolution, Rotation
-from ..circuits.symbols import FUNCTIONS, Expression, Scalar, evaluate
+from ..circuits.symbols import FUNCTIONS, Expression, Scalar, Symbol, evaluate
+from ..layers.base import Layer
 from .device_circuit import Delay, OldGate
 from .extras import qiskits_own_unitary, require
 from .kraus import kraus_from_step
@@ -29,15 +31,23 @@ _PREPARE = {"0": (), "1": ("x",), "+": ("h",), "-": ("x", "h"), "r": ("h", "s"),
 
 
 @qiskits_own_unitary()
-def to_qiskit(circuit: Circuit, x: Any = None, weight: Any = None) -> QuantumCircuit:
+def to_qiskit(circuit: Circuit | Layer, x: Any = None, weight: Any = None) -> QuantumCircuit:
     """The circuit for Qiskit, wire i on qubit i, equal up to a global phase.
 
     Inputs become the ParameterVector x and weights θ, unless `x` or `weight` gives their values. Channels become
     Kraus instructions, which Aer runs, and `end_layer()` a labelled barrier.
+
+    A layer is exported as it stands: with its rules' channels, its weights and its trained strengths.
     """
     qiskit = require("qiskit", "qiskit")
-    if not isinstance(circuit, Circuit):
-        raise TypeError(f"expected a Circuit, such as layer.circuit, got {type(circuit).__name__}")
+    if isinstance(circuit, Layer):
+        circuit, x, weight = _as_it_stands(circuit, x, weight)
+    elif not isinstance(circuit, Circuit):
+        raise TypeError(f"expected a Circuit or a layer, got {type(circuit).__name__}")
+    elif trained := [op for op in circuit.instructions if isinstance(op, ChannelOp) and op.channel.trainable]:
+        raise ValueError(
+            f"{trained[0]} is trainable, and only its layer knows its strength now; export the layer itself"
+        )
     values, free = {}, []
     for kind, given, count in (("input", x, circuit.n_inputs), ("weight", weight, circuit.n_weights)):
         if given is None:
@@ -58,6 +68,23 @@ def to_qiskit(circuit: Circuit, x: Any = None, weight: Any = None) -> QuantumCir
     used = set(writer.result.parameters)
     writer.result.global_phase += sum(0 * parameter for parameter in free if parameter not in used)
     return writer.result
+
+
+def _as_it_stands(layer: Layer, x: Any, weight: Any) -> tuple[Circuit, Any, Any]:
+    """The noisy circuit with the trained strengths as numbers, and the values of its inputs and weights."""
+    if x is not None and (x := layer.circuit_inputs(x)) is not None:
+        x = x.squeeze(0) if x.ndim == 2 else x
+    own, circuit = layer.weight, layer.noisy_circuit
+    values = layer.strengths.join(own).tolist()
+
+    def now(value: Scalar) -> Scalar:
+        if isinstance(value, Symbol) and value.kind == "weight" and value.index >= len(own):
+            return values[value.index]
+        return value
+
+    ops = layer.strengths.bind(circuit).instructions
+    bound = (replace(op, parameters=tuple(map(now, op.parameters))) for op in ops)
+    return circuit.with_instructions(bound), x, own if weight is None else weight
 
 
 def _numbers(given: Any, count: int, kind: str) -> list[float]:
@@ -124,9 +151,8 @@ class _Writer:
 
         strengths = self.numbers(op.parameters, type(op.channel).__name__)
         op.channel.check(*strengths)
-        self.result.append(
-            Kraus(list(kraus_from_step(op.channel.step(op.wires, *strengths)))), op.wires[::-1]
-        )
+        (step,) = replace(op, parameters=tuple(strengths)).steps()
+        self.result.append(Kraus(list(kraus_from_step(step))), op.wires[::-1])
 
     def gate(self, op: GateOp) -> None:
         if isinstance(op, Delay):

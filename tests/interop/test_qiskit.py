@@ -280,6 +280,22 @@ def test_channels_and_starts_are_exported():
     assert_same(theirs(to_qiskit(encoded, [1.0, -2.0, 3.0])), ours(encoded, [1.0, -2.0, 3.0]))
 
 
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_a_layer_is_exported_with_its_weights_and_trained_strengths(scale):
+    circuit = hq.templates.hardware_efficient(2, 2, encoding="angle")
+    circuit.channel(hq.PauliChannel({"X0": 0.01, "Z0 Y1": 0.02}, trainable=True), [1, 0])
+    noise = hq.AfterLayer(hq.AmplitudeDamping({0: 0.01, 1: 0.02}, trainable=True))
+    layer, x = hq.QuantumLayer(circuit, noise=noise).double().with_noise_scale(scale), [0.3, 1.1]
+    for strength in layer.strengths:
+        strength.data *= 9
+    expected = layer.density_matrix(x).detach()
+    assert_same(theirs(to_qiskit(layer, x)), expected)
+    assert_same(theirs(to_qiskit(layer), x), expected)
+    assert_same(ours(from_qasm(to_qasm(layer.noiseless(), x))), layer.noiseless().density_matrix(x).detach())
+    with pytest.raises(ValueError, match="export the layer itself"):
+        to_qiskit(layer.noisy_circuit, x, layer.weight)
+
+
 def test_qasm_inputs_keep_their_declared_order():
     text = """OPENQASM 3; include "stdgates.inc"; input float b; input float unused; input angle a;
         qubit[2] q; rx(2 * a) q[0]; ry(b) q[1];"""
