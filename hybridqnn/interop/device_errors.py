@@ -117,8 +117,6 @@ _UNIVERSAL = (
 class AerModel:
     """A snapshot of a `NoiseModel`. Aer offers no public way to look up one error, so this reads its tables."""
 
-    n_qubits: int | None = None
-
     def __init__(self, model: NoiseModel) -> None:
         self.errors: dict[str, dict[Qubits | None, Any]] = {
             name: {None: error} for name, error in model._default_quantum_errors.items()
@@ -140,10 +138,18 @@ class AerModel:
                 f"the readout error on qubits {list(joint[0])} is correlated; give one for each qubit"
             )
         self.passes = list(model._custom_noise_passes)
+        # A model from a backend holds each qubit's T1. One with errors for some pairs alone also describes a
+        # device, which has the qubits that it names. Any other model is for any number of qubits.
+        self.n_qubits = min((len(each._t1s) for each in self.passes if hasattr(each, "_t1s")), default=None)
+        places = [qubits for errors in self.errors.values() for qubits in errors]
+        self.named = {qubit for qubits in (*places, *self.readout) for qubit in qubits or ()}
+        self.has_only_named = None not in places and any(len(qubits or ()) > 1 for qubits in places)
 
     def gate(self, name: str, qubits: Qubits) -> Errors | None:
         if (error := self._error(name, qubits)) is not None:
             return _placed(error, qubits)
+        if self.has_only_named and not self.named.issuperset(qubits):
+            return None
         # Errors for some pairs alone describe the device's couplings.
         is_coupled = len(qubits) == 1 or name not in self.errors
         return [] if is_coupled and name in (*self.gates, "reset") else None
@@ -179,8 +185,7 @@ class AerModel:
         from qiskit.transpiler import Target
 
         standard = get_standard_gate_name_mapping()
-        named = (qubit for errors in self.errors.values() for qubits in errors for qubit in qubits or ())
-        target = Target(num_qubits=max([n_qubits, *(qubit + 1 for qubit in named)]))
+        target = Target(num_qubits=max([n_qubits, *(qubit + 1 for qubit in self.named)]))
         for name in dict.fromkeys([*self.gates, "reset", "measure", "delay"]):
             if name not in standard or name in self.bypasses:
                 continue

@@ -266,6 +266,19 @@ def test_the_gates_that_every_model_lists_do_not_slip_past_its_errors(name, wire
     assert allowed().item() == pytest.approx(0.8)
 
 
+def test_a_qubit_beyond_a_models_device_is_never_silently_ideal():
+    circuit = hq.Circuit(6).x(0).x(5)
+    with pytest.raises(ValueError, match="has no qubit 5"):
+        hq.QuantumLayer(circuit, noise=hq.noise_from_qiskit(aer_model("manila")))
+    unsized = aer.NoiseModel.from_backend(snapshot("manila"), thermal_relaxation=False)
+    with pytest.raises(ValueError, match=r"no x on qubits \[5\]"):
+        hq.QuantumLayer(circuit, noise=hq.noise_from_qiskit(unsized))
+    assert hq.QuantumLayer(circuit, "Z5", hq.noise_from_qiskit(unsized, ideal_gates="x"))().item() == -1
+    one_noisy_qubit = model_with(aer.pauli_error([("X", 0.25), ("I", 0.75)]), "x", [0])
+    layer = hq.QuantumLayer(circuit, ["Z0", "Z5"], hq.noise_from_qiskit(one_noisy_qubit))
+    assert layer().tolist() == pytest.approx([-0.5, -1])
+
+
 def model_with(error, *where):
     model = aer.NoiseModel()
     (model.add_readout_error if isinstance(error, np.ndarray) else model.add_quantum_error)(error, *where)
