@@ -96,6 +96,18 @@ def test_each_gate_its_inverse_and_batched_angles(name):
     assert_matches(Model(max(count, 3), body, theta=nn.Parameter(6 * torch.rand(1, n_angles))))
 
 
+def test_an_operator_that_is_changed_between_its_uses():
+    def body(m, qdev, x):
+        m.gate.params = x[:, 0]
+        m.gate(qdev, wires=0)
+        m.gate.params, m.gate.wires = x[:, 1], [2]
+        m.gate(qdev)
+        m.gate(qdev, params=x[:, 2], wires=1)
+        m.gate(qdev)
+
+    assert_matches(Model(3, body, gate=tq.RX()))
+
+
 def unitary(side, *rows):
     return torch.linalg.qr(torch.randn(*rows, side, side, dtype=torch.complex64)).Q
 
@@ -234,6 +246,19 @@ def test_torchquantums_own_sampling_sees_the_noise():
 
     counts, value, values = from_torchquantum(Model(2, body), hq.Readout(1, 0))(torch.zeros(1, 2))
     assert counts[0]["11"] == 50 and value.tolist() == [-1] and values["ZZ"].tolist() == [1]
+
+
+def test_counts_follow_torchs_seed_and_torchquantums_bit_order():
+    model, x = Model(3, lambda m, qdev, x: tq.measure(qdev, n_shots=20_000)), 3 * torch.rand(2, 3)
+    wrapped, draws = from_torchquantum(model, shots=3), []
+    for seed in (1, 1, 2):
+        torch.manual_seed(seed)
+        draws.append(wrapped(x))
+    assert draws[0] == draws[1] != draws[2]
+    model.body = lambda m, qdev, x: qdev.get_states_1d().abs() ** 2
+    for counts, exact in zip(draws[0], model(x).tolist(), strict=True):
+        assert sum(counts.values()) == 20_000
+        assert [counts[f"{i:03b}"] / 20_000 for i in range(8)] == pytest.approx(exact, abs=0.015)
 
 
 class Ansatz(tq.QuantumModule):
@@ -413,6 +438,13 @@ def test_composite_gates_go_onto_a_device(kind):
     inputs = wrapped.circuit_inputs(X)
     mapped = hq.QuantumLayer(hq.transpile(wrapped.circuit, "manila")).double()
     close(mapped.density_matrix(inputs, weight=wrapped.weight), wrapped.density_matrix(X))
+
+
+def test_a_wrapped_module_is_exported_to_qiskit():
+    wrapped = from_torchquantum(Ansatz(), hq.AtEnd(hq.BitFlip(0.01, trainable=True))).double()
+    wrapped.strengths[0].data.fill_(0.2)
+    exported = hq.QuantumLayer(hq.from_qiskit(hq.to_qiskit(wrapped, X[:1]))).double()
+    close(exported.density_matrix(), wrapped.density_matrix(X)[0])
 
 
 def test_a_module_with_no_input():

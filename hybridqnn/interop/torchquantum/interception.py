@@ -23,6 +23,7 @@ FUNCTIONS = {
     "operator:OpPauliExp.forward": "evolution",
     "device:QuantumDevice.set_states": "set_states",
     "encoding:StateEncoder.forward": "encode",
+    "measurement:measure": "counts",
     "measurement:expval": "expval",
     "measurement:expval_joint_analytical": "expval_joint",
     "measurement:expval_joint_sampling": "expval_sampled",

@@ -17,7 +17,7 @@ from ...circuits.symbols import Scalar
 from ...layers.outputs import SMALLEST_PROBABILITY
 from .gates import Gate, instruction
 
-Measure = Callable[..., Tensor]
+Meter = Callable[..., Tensor]
 """A function of a record, a tuple of measurements and perhaps a number of shots, that gives (rows, columns)."""
 
 
@@ -68,7 +68,7 @@ class Record:
 
     def __init__(
         self,
-        measure: Measure,
+        measure: Meter,
         shape: tuple[int, ...],
         device: torch.device,
         start: Tensor | None = None,

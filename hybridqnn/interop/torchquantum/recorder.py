@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from numbers import Integral
@@ -13,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...circuits.measurements import Probabilities
 from ...circuits.paulis import MATRICES, PauliSum
 from . import matrices
 from .gates import FIXED, LAYER_END, ROTATIONS, Gate
 from .interception import intercepted
-from .record import Measure, Record
+from .record import Meter, Record
 
 Original = Callable[..., Any]
 
@@ -34,16 +36,16 @@ _NO_GRAPH = SimpleNamespace(add_func=lambda **_: None)
 class Recorder:
     """Gathers the gates of one call in each device's `Record`, and hands measurements to `measure`."""
 
-    def __init__(self, measure: Measure) -> None:
-        self._measure: Measure | None = measure
-        self._stand_ins: dict[nn.Module, _StandIn] = {}
+    def __init__(self, measure: Meter) -> None:
+        self._measure: Meter | None = measure
+        self._given: dict[nn.Module, Tensor] = {}
         self._latest: Any = None
         self.measured: list[Record] = []
 
     @contextmanager
-    def watching(self, module: nn.Module, layers: Iterable[nn.Module]) -> Iterator[None]:
-        """Record what `module` does. Each of `layers` ends a layer of the circuit."""
-        with intercepted(self), _left_as_found(module), ExitStack() as hooks:
+    def watching(self, layers: Iterable[nn.Module]) -> Iterator[None]:
+        """Record what this thread does. Each of `layers` ends a layer of the circuit."""
+        with intercepted(self), ExitStack() as hooks:
             for each in layers:
                 hooks.callback(each.register_forward_hook(self._end_layer).remove)
             try:
@@ -101,9 +103,8 @@ class Recorder:
         inverse: bool = False,
     ) -> None:
         if q_device.record_op and not torch._C._are_functorch_transforms_active():
-            original(
-                name, mat, method, q_device, wires, params, n_wires, True, _NO_GRAPH, inverse
-            )  # op_history
+            # In static mode it only writes op_history.
+            original(name, mat, method, q_device, wires, params, n_wires, True, _NO_GRAPH, inverse)
         gate = Gate(name, _as_wires(wires), bool(inverse))
         if name in FIXED:
             self._add(q_device, gate)
@@ -134,10 +135,22 @@ class Recorder:
             "Circuit.reset is the physical one"
         )
 
-    def operator(self, original: Original, op: nn.Module, *args: Any, **kwargs: Any) -> None:
-        if (stand_in := self._stand_ins.get(op)) is None:
-            stand_in = self._stand_ins[op] = _StandIn(op)
-        original(stand_in, *args, **kwargs)
+    def operator(
+        self,
+        original: Original,
+        op: Any,
+        q_device: Any,
+        wires: Any = None,
+        params: Any = None,
+        inverse: Any = None,
+    ) -> None:
+        """On a copy of its attributes, since it sets `params` on itself, to tensors that it would refuse or keep."""
+        if params is not None:
+            self._given[op] = params
+        stand_in = SimpleNamespace(**vars(op))
+        stand_in.func, stand_in.params = op.func, self._given.get(op, op.params)
+        original(stand_in, q_device, wires, None, inverse)
+        vars(op).update(wires=stand_in.wires, inverse=stand_in.inverse)
 
     def evolution(self, original: Original, op: Any, qdev: Any, wires: Any) -> None:
         terms = zip(op.hamil.paulis, op.hamil.coeffs, strict=True)
@@ -158,6 +171,20 @@ class Recorder:
             original(encoder, qdev, x)
         else:
             self._started(qdev, x, x)
+
+    def counts(
+        self, original: Original, qdev: Any, n_shots: int = 1024, draw_id: int | None = None
+    ) -> list[OrderedDict[str, int]]:
+        """Drawn from torch's generator, like all our shots. TorchQuantum's own come from Python's."""
+        shares = self.measure(self.record(qdev), (Probabilities(),), n_shots)
+        strings = [f"{i:0{qdev.n_wires}b}" for i in range(2**qdev.n_wires)]
+        rows = (shares.double() * n_shots).round().long().tolist()
+        if draw_id is not None:
+            from matplotlib import pyplot
+
+            pyplot.bar(strings, rows[draw_id])
+            pyplot.show()
+        return [OrderedDict(zip(strings, row, strict=True)) for row in rows]
 
     def expval(self, original: Original, qdev: Any, wires: Any, observables: Any) -> Tensor:
         """Like TorchQuantum's, it leaves the wires turned to the basis that it read."""
@@ -198,42 +225,6 @@ class Recorder:
         return self.measure(self.record(device), tuple(map(_as_string, observables)), shots)
 
 
-class _StandIn:
-    """Takes the attributes that an operator sets on itself, among them tensors that it would refuse or keep."""
-
-    def __init__(self, op: nn.Module) -> None:
-        self._op = op
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._op, name)
-
-
-@contextmanager
-def _left_as_found(module: nn.Module) -> Iterator[None]:
-    """Switch static mode off, which only fuses gates. Afterwards no submodule keeps a device or a state."""
-    from torchquantum import QuantumDevice
-
-    modules = list(module.modules())
-    static = [vars(each) for each in modules if vars(each).get("static_mode")]
-    states = [(each._buffers, dict(each._buffers)) for each in modules if isinstance(each, QuantumDevice)]
-    children = [(each, dict(each._modules)) for each in modules]
-    for attributes in static:
-        attributes["static_mode"] = False
-    try:
-        yield
-    finally:
-        for attributes in static:
-            attributes["static_mode"] = True
-        for buffers, before in states:
-            buffers.update(before)
-        for owner, known in children:
-            for name, child in list(owner._modules.items()) if owner._modules != known else ():
-                if isinstance(child, QuantumDevice):
-                    delattr(owner, name)
-                    if name in known or name == "q_device":  # which every QuantumModule has, as None
-                        setattr(owner, name, known.get(name))
-
-
 def _are_zeros(states: Tensor) -> bool:
     plain = torch.func.debug_unwrap(states)
     if plain.is_meta:
@@ -248,7 +239,7 @@ def _as_kets(states: Tensor) -> Tensor:
 
 
 def _as_wires(wires: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, wires)) if isinstance(wires, Iterable) else (operator.index(wires),)
+    return tuple(map(operator.index, wires)) if hasattr(wires, "__iter__") else (operator.index(wires),)
 
 
 def _as_string(letters: str) -> str:
