@@ -7,6 +7,7 @@ two states broadcast. Spectra are taken in float64, and results come in the prec
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..circuits.states import KETS, check_label, is_readable, pure_state
-from ..layers.arguments import STATE_TOLERANCE, as_input
+from ..circuits.states import KETS, check_label, pure_state
+from ..free_memory import require
+from ..layers.arguments import STATE_TOLERANCE, as_input, can_check
 
 _EPSILON = torch.finfo(torch.float64).eps
 
@@ -23,7 +25,7 @@ _EPSILON = torch.finfo(torch.float64).eps
 def purity(rho: Any) -> Tensor:
     """Tr ρ², from 1/d to 1."""
     rho = as_state(rho)
-    return _overlap(rho, rho)
+    return (rho * rho.conj()).real.sum((-2, -1))
 
 
 def entropy(rho: Any, base: float = math.e) -> Tensor:
@@ -53,7 +55,7 @@ def relative_entropy_to_uniform(rho: Any, base: float = math.e) -> Tensor:
 
 
 def fidelity(rho: Any, sigma: Any) -> Tensor:
-    """Uhlmann's (Tr √(√ρ σ √ρ))², which is |<ψ|φ>|² for pure states. A ket or a label needs no spectrum."""
+    """Uhlmann's (Tr √(√ρ σ √ρ))², which is |<ψ|φ>|² for pure states. With one pure state it is Tr ρσ, and quick."""
     value, dtype = _fidelity(rho, sigma)
     return value.to(dtype)
 
@@ -68,6 +70,7 @@ def bures_distance(rho: Any, sigma: Any, squared: bool = False) -> Tensor:
 def trace_distance(rho: Any, sigma: Any) -> Tensor:
     """Tr |ρ - σ| / 2, from 0 to 1."""
     rho, sigma = _as_pair(rho, sigma)
+    _require(_joint_shape(rho, sigma), 3)
     values = torch.linalg.eigvalsh(_hermitian(rho) - _hermitian(sigma))
     return (values.abs().sum(-1) / 2).to(rho.real.dtype)
 
@@ -76,6 +79,7 @@ def as_state(state: Any) -> Tensor:
     """A label, a ket or density matrices, as checked density matrices."""
     if isinstance(state, str):
         check_label(state, None)
+        _require((2 ** len(state),) * 2, 2)
         state = reduce(np.kron, (KETS[letter] for letter in state))
     state = state if isinstance(state, Tensor) else torch.tensor(np.asarray(state) * 1.0)
     if state.ndim == 1:
@@ -85,7 +89,15 @@ def as_state(state: Any) -> Tensor:
             f"a state must have shape (..., d, d), or (d,) for one ket, got {tuple(state.shape)}; "
             "pure_state turns a batch of kets into density matrices"
         )
+    _require(state.shape, 2)
     return as_input(state, tuple(state.shape[-2:]), state)  # type: ignore[return-value]
+
+
+def _require(shape: Sequence[int], copies: int) -> None:
+    """So many complex arrays of this shape."""
+    require(
+        16 * copies * math.prod(shape), "this measure of states", "take them in pieces, or on fewer wires"
+    )
 
 
 def _as_pair(rho: Any, sigma: Any) -> tuple[Tensor, Tensor]:
@@ -98,20 +110,35 @@ def _as_pair(rho: Any, sigma: Any) -> tuple[Tensor, Tensor]:
     return rho, sigma.to(rho.device)
 
 
+def _joint_shape(rho: Tensor, sigma: Tensor) -> tuple[int, ...]:
+    return np.broadcast_shapes(rho.shape, sigma.shape)
+
+
 def _fidelity(rho: Any, sigma: Any) -> tuple[Tensor, torch.dtype]:
     """The fidelity in float64, and the dtype that the caller gets."""
     has_ket = any(isinstance(each, str) or np.ndim(each) == 1 for each in (rho, sigma))
     rho, sigma = _as_pair(rho, sigma)
-    if has_ket:
-        value = _overlap(rho.to(torch.complex128), sigma.to(torch.complex128))
+    if has_ket or _are_pure(sigma) or _are_pure(rho):
+        _require(_joint_shape(rho, sigma)[:-2], 3)
+        value = _overlap(rho, sigma)
     else:
+        _require(_joint_shape(rho, sigma), 8)
         floors = map(_rounding, (rho, sigma))
-        value = _RootFidelity.apply(_hermitian(rho), _hermitian(sigma), *floors) ** 2
+        value = _RootFidelity.apply(_hermitian(rho), _hermitian(sigma), *floors)[0] ** 2
     return _clip(value, 0, 1), rho.real.dtype
 
 
+def _are_pure(states: Tensor) -> bool:
+    """Whether all but one eigenvalue of each are rounding, by 1 - Tr ρ² / (Tr ρ)², which is twice their sum."""
+    if not can_check(states):
+        return False
+    exact = states.detach().to(torch.complex128)
+    ratios = _overlap(exact, exact) / exact.diagonal(0, -2, -1).real.sum(-1) ** 2
+    return bool(((1 - ratios).abs() <= 2 * _rounding(states)).all())
+
+
 class _RootFidelity(torch.autograd.Function):
-    """The sum of the singular values of A†B = U S V†, where ρ = AA† and σ = BB†.
+    """The sum of the singular values of A†B = U S V†, where ρ = AA† and σ = BB†; then A and B.
 
     Its gradients, B V S⁺ V† B† / 2 and A U S⁺ U† A† / 2, hold no differences of eigenvalues. Autograd's would.
     """
@@ -119,18 +146,22 @@ class _RootFidelity(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(rho: Tensor, sigma: Tensor, rho_floor: float, sigma_floor: float) -> Tensor:
-        return torch.linalg.svdvals(_factor(rho, rho_floor).mH @ _factor(sigma, sigma_floor)).sum(-1)
+    def forward(rho: Tensor, sigma: Tensor, rho_floor: float, sigma_floor: float) -> tuple[Tensor, ...]:
+        a, b = _factor(rho, rho_floor), _factor(sigma, sigma_floor)
+        return torch.linalg.svdvals(a.mH @ b).sum(-1), a, b
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2])
+    def setup_context(ctx: Any, inputs: tuple, output: tuple) -> None:
+        ctx.mark_non_differentiable(*output[1:])
+        ctx.save_for_backward(*inputs[:2], *output[1:])
         ctx.floors = inputs[2:]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        a, b = map(_factor, ctx.saved_tensors, ctx.floors)
-        u, singular, vh = torch.linalg.svd(a.mH @ b)
+    def backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        rho, sigma, a, b = ctx.saved_tensors
+        if torch.is_grad_enabled():  # a second derivative must see the factors move
+            a, b = map(_factor, (rho, sigma), ctx.floors)
+        u, singular, vh = torch.linalg.svd(a.mH @ b, full_matrices=False)
         kept = singular > 4 * _EPSILON
         scale = (gradient[..., None] * kept / (2 * singular.where(kept, 1)))[..., None, :]
         return *((side * scale) @ side.mH for side in (b @ vh.mH, a @ u)), None, None
@@ -138,9 +169,15 @@ class _RootFidelity(torch.autograd.Function):
 
 def _factor(rho: Tensor, floor: float) -> Tensor:
     """A with ρ = AA†. Eigenvalues that are only rounding are dropped: their roots would be far from small."""
+    if can_check(rho):  # where none is that small, Cholesky's factor does, at a tenth of the cost
+        lowered = rho.detach() - floor * torch.eye(rho.shape[-1], dtype=torch.float64)
+        if not torch.linalg.cholesky_ex(lowered).info.any():
+            return torch.linalg.cholesky(rho)
     values, vectors = torch.linalg.eigh(rho)
     _check_positive(values)
-    return vectors * _root(values * (values > floor * values[..., -1:]))[..., None, :]
+    kept = values > floor * values[..., -1:]
+    factor = vectors * _root(values * kept)[..., None, :]
+    return factor[..., -int(kept.sum(-1).max()) :] if can_check(rho) else factor
 
 
 def _rounding(rho: Tensor) -> float:
@@ -149,11 +186,14 @@ def _rounding(rho: Tensor) -> float:
 
 
 def _overlap(rho: Tensor, sigma: Tensor) -> Tensor:
-    return (rho * sigma.conj()).real.sum((-2, -1))
+    """Tr ρσ in float64. Leading axes that broadcast become one matrix product."""
+    parts = (torch.view_as_real(each.to(torch.complex128).resolve_conj()) for each in (rho, sigma))
+    return torch.einsum("...ijk,...ijk->...", *parts)
 
 
 def _hermitian(rho: Tensor) -> Tensor:
     """In double precision, and from both triangles, since `eigh` reads only one."""
+    _require(rho.shape, 4)
     rho = rho.to(torch.complex128)
     return (rho + rho.mH) / 2
 
@@ -175,5 +215,5 @@ def _log(base: float) -> float:
 
 
 def _check_positive(values: Tensor) -> None:
-    if values.is_cpu and is_readable(values) and (values < -STATE_TOLERANCE).any():
+    if can_check(values) and (values < -STATE_TOLERANCE).any():
         raise ValueError(f"a state has the eigenvalue {values.min():.3g}; a density matrix has none below 0")
