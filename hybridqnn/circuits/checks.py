@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
+
+from ..free_memory import require
+from . import limits
 
 Wires = int | Iterable[int]
 
@@ -24,7 +28,7 @@ def as_count(value: Any, what: str, least: int = 1) -> int:
 def as_wires(wires: Wires, n_qubits: int | None = None) -> tuple[int, ...]:
     """Return distinct wires as a tuple, each below `n_qubits` if that is known."""
     many = isinstance(wires, Iterable) and not isinstance(wires, str) and getattr(wires, "ndim", 1) > 0
-    given = tuple(wires) if many else (wires,)  # type: ignore[arg-type]
+    given = limits.QUBITS.listed(wires) if many else (wires,)  # type: ignore[arg-type]
     checked = tuple(as_count(wire, "a wire", least=0) for wire in given)
     for wire in checked:
         if n_qubits is not None and wire >= n_qubits:
@@ -42,6 +46,7 @@ def as_choice(value: str, choices: Iterable[str], what: str) -> str:
 
 def as_qubit_array(value: Any, ndim: int, what: str) -> np.ndarray:
     """Return a read-only complex128 copy of a vector or a square matrix whose side is a power of two."""
+    require(64 * math.prod(getattr(value, "shape", ())), f"{what}, with its checks,", "use fewer wires")
     if isinstance(value, torch.Tensor):
         if value.requires_grad:
             raise ValueError(f"{what} is a constant and gets no gradient: detach it, or use symbols")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from . import limits
 from .builder import GateMethods
 from .channels import Channel
 from .checks import Wires, as_count, as_isometry, as_qubit_array, as_wires, check_fits
@@ -17,7 +19,7 @@ from .drawing import draw
 from .gates import commuting_parts
 from .instructions import ChannelOp, GateOp, Instruction, LayerEnd, move, place
 from .paulis import PauliSum
-from .states import as_density_matrix, as_ket, check_label
+from .states import as_constant_state, check_label
 from .symbols import Scalar, Symbol, as_scalar, substitute, symbols_in
 
 
@@ -40,14 +42,12 @@ class Circuit(GateMethods):
     """The circuit that this one was compiled from, to which stored weights belong."""
 
     def __init__(self, n_qubits: int, initial_state: Any = None) -> None:
-        self.n_qubits = as_count(n_qubits, "n_qubits")
-        self.initial_state: str | np.ndarray
-        if initial_state is None or isinstance(initial_state, str):
-            self.initial_state = "0" * self.n_qubits if initial_state is None else initial_state
+        self.n_qubits = limits.QUBITS.check(as_count(n_qubits, "n_qubits"))
+        given = "0" * self.n_qubits if initial_state is None else initial_state
+        self.initial_state = as_constant_state(given, "initial_state")
+        if isinstance(self.initial_state, str):
             check_label(self.initial_state, self.n_qubits)
         else:
-            read = as_ket if np.ndim(initial_state) == 1 else as_density_matrix
-            self.initial_state = read(initial_state, "initial_state")
             check_fits(self.initial_state, self.wires, "initial_state")
         self.instructions: list[Instruction] = []
         self.input_symbols: list[Symbol] = []
@@ -77,14 +77,15 @@ class Circuit(GateMethods):
             raise ValueError(
                 "this circuit's argument is a density matrix, so it can have no inputs beside it"
             )
-        first = self.n_inputs
-        return self._declare("input", [f"x[{first + i}]" for i in range(as_count(n, "the number of inputs"))])
+        end = limits.INPUTS.check(self.n_inputs + as_count(n, "the number of inputs"))
+        return self._declare("input", [f"x[{index}]" for index in range(self.n_inputs, end)])
 
     def weights(self, *shape: int, name: str | None = None) -> Any:
         """Declare an array of weights, or a single one. They follow earlier ones in `layer.weight`, row by row."""
         if len(shape) == 1 and isinstance(shape[0], Sequence):
             shape = tuple(shape[0])
         shape = tuple(as_count(size, "each size in the shape of weights") for size in shape)
+        limits.WEIGHTS.check(self.n_weights + math.prod(shape))
         name = name or (f"w{self.n_weights}" if self.n_weights else "w")
         names = [f"{name}[{','.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]
         return self._declare("weight", names).reshape(shape)[()]
@@ -110,7 +111,11 @@ class Circuit(GateMethods):
 
     def _gate(self, name: str, angles: tuple[Scalar, ...], wires: Wires, operator: Any = None) -> Self:
         wires, angles = as_wires(wires, self.n_qubits), self.own(angles, f"the angle of {name}")
-        self.instructions.append(GateOp(name, wires, angles, operator, self._ideal))
+        return self._add(GateOp(name, wires, angles, operator, self._ideal))
+
+    def _add(self, *ops: Instruction) -> Self:
+        limits.OPERATIONS.check(len(self.instructions) + len(ops))
+        self.instructions += ops
         return self
 
     def unitary(self, matrix: Any, wires: Wires) -> Self:
@@ -122,13 +127,13 @@ class Circuit(GateMethods):
     def evolve(self, angle: Scalar, hamiltonian: PauliSum | str) -> Self:
         """exp(-i·angle·H), with no factor of one half. It is exact, and one gate to the noise rules."""
         hamiltonian = PauliSum(hamiltonian)
+        wires = as_wires(hamiltonian.wires or self.wires, self.n_qubits)
         commuting_parts(hamiltonian)  # refuses what is too wide
-        return self._gate("evolve", (angle,), hamiltonian.wires or self.wires, hamiltonian)
+        return self._gate("evolve", (angle,), wires, hamiltonian)
 
     def channel(self, channel: Channel, wires: Wires) -> Self:
         """Put a channel here. One that acts on one wire acts on each of `wires`."""
-        self.instructions += self.uses_of(channel, as_wires(wires, self.n_qubits))
-        return self
+        return self._add(*self.uses_of(channel, as_wires(wires, self.n_qubits)))
 
     def uses_of(self, channel: Channel, wires: Sequence[int]) -> list[ChannelOp]:
         """The instructions that would put a channel on wires of this circuit."""
@@ -139,8 +144,7 @@ class Circuit(GateMethods):
 
     def end_layer(self) -> Self:
         """Mark the end of a layer, for `AfterLayer` and for statistics by layer."""
-        self.instructions.append(LayerEnd(self.wires, ideal=self._ideal))
-        return self
+        return self._add(LayerEnd(self.wires, ideal=self._ideal))
 
     @contextmanager
     def ideal(self) -> Iterator[Self]:
@@ -154,11 +158,10 @@ class Circuit(GateMethods):
     def amplitude_encode(self, x: Any, wires: Wires | None = None) -> Self:
         """Start in the state whose amplitudes are `x`, padded with zeros and normalised."""
         wires = self.wires if wires is None else as_wires(wires, self.n_qubits)
+        if not 0 < (count := math.prod(np.shape(x))) <= 2 ** len(wires):
+            raise ValueError(f"{len(wires)} wires hold 1 to {2 ** len(wires)} amplitudes, got {count}")
+        limits.INPUTS.check(count)
         amplitudes = self.own(np.ravel(np.asarray(x, dtype=object)), "an amplitude")
-        if not 0 < len(amplitudes) <= 2 ** len(wires):
-            raise ValueError(
-                f"{len(wires)} wires hold 1 to {2 ** len(wires)} amplitudes, got {len(amplitudes)}"
-            )
         return self._encode("amplitude_encode", Encoding(wires, amplitudes))
 
     def state_input(self, wires: Wires | None = None) -> Self:
@@ -186,6 +189,11 @@ class Circuit(GateMethods):
         `inputs` and `weights` stand in for its symbols, in order; left out, new ones are declared. Its initial
         state carries over to wires that are still in their default state, untouched.
         """
+        if not isinstance(other, Circuit):
+            raise TypeError(
+                f"append takes a Circuit, got {type(other).__name__}; a channel goes to channel()"
+            )
+        limits.OPERATIONS.check(len(self.instructions) + len(other.instructions))
         wires = as_wires(other.wires if wires is None else wires, self.n_qubits)
         if len(wires) != other.n_qubits:
             raise ValueError(f"the appended circuit has {other.n_qubits} wires, got {list(wires)}")
@@ -256,6 +264,7 @@ class Circuit(GateMethods):
         """A new circuit with the same start and symbols, and these instructions."""
         twin = copy.copy(self)
         twin.instructions, twin._ideal = list(instructions), False
+        limits.OPERATIONS.check(len(twin.instructions))
         twin.input_symbols, twin.weight_symbols = list(self.input_symbols), list(self.weight_symbols)
         return twin
 

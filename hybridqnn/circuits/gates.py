@@ -10,7 +10,8 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.sparse.csgraph import connected_components
 
-from .paulis import LETTERS, MATRICES, PauliSum, commute
+from ..free_memory import require
+from .paulis import LETTERS, MATRICES, PauliSum, anticommuting
 from .steps import Evolution, Operators, Rotation, Step, Transfer
 from .symbols import Scalar
 
@@ -107,8 +108,7 @@ GATE_NAMES = (*GATES, "unitary", "evolve")
 def commuting_parts(hamiltonian: PauliSum) -> list[PauliSum]:
     """Split a sum, less its constant, into the smallest parts that commute with one another term by term."""
     terms = [(string, value) for string, value in hamiltonian.terms.items() if string]
-    clashes = np.array([[not commute(a, b) for a, _ in terms] for b, _ in terms]).reshape(2 * [len(terms)])
-    count, labels = connected_components(clashes)
+    count, labels = connected_components(anticommuting([string for string, _ in terms]))
     parts = [PauliSum.from_terms(terms[i] for i in np.flatnonzero(labels == k)) for k in range(count)]
     for part in parts:
         if len(part.terms) > 1 and len(part.wires) > MAX_DENSE_WIRES:
@@ -121,6 +121,8 @@ def commuting_parts(hamiltonian: PauliSum) -> list[PauliSum]:
 
 @lru_cache(maxsize=8)
 def _spectrum(part: PauliSum) -> tuple[np.ndarray, np.ndarray]:
+    n = len(part.wires)
+    require(80 * 4**n, f"diagonalising a sum on {n} wires", "split it into Trotter steps")
     return np.linalg.eigh(part.matrix(part.wires))
 
 

@@ -11,6 +11,7 @@ from numbers import Real
 import torch
 from torch import Tensor
 
+from . import limits
 from .checks import as_count
 from .circuit import Circuit
 from .instructions import GateOp, Instruction, LayerEnd, move
@@ -39,6 +40,7 @@ def identity_blocks(circuit: Circuit, n_blocks: int = 1) -> tuple[Circuit, Init]
     as the data's encoding, and what comes after it, stays single.
     """
     n_blocks, ops, part = as_count(n_blocks, "n_blocks"), circuit.instructions, trainable_part(circuit)
+    limits.OPERATIONS.check(len(ops) + (2 * n_blocks - 1) * len(ops[part]))
     half = circuit.with_instructions(ops[part])
     half.encoding = None
     halves = [half.instructions, half.inverse().instructions]

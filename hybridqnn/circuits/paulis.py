@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
@@ -9,7 +10,10 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from ..free_memory import require
+from . import limits
 from .checks import as_count, wire_count
 from .symbols import Expression, as_scalar, is_scalar
 
@@ -47,9 +51,21 @@ def multiply_strings(left: PauliString, right: PauliString) -> tuple[complex, Pa
     return (1, 1j, -1, -1j)[turns % 4], tuple(sorted(item for item in letters.items() if item[1]))
 
 
-def commute(left: PauliString, right: PauliString) -> bool:
-    letters = dict(left)
-    return sum(letters.get(wire, letter) != letter for wire, letter in right) % 2 == 0
+def anticommuting(strings: Sequence[PauliString]) -> csr_array:
+    """A sparse matrix with a 1 for each pair of strings that anticommute."""
+    factors = [(row, wire, letter) for row, string in enumerate(strings) for wire, letter in string]
+    rows, wires, letters = np.array(factors, dtype=int).reshape(-1, 3).T
+    shape = len(strings), wires.max(initial=0) + 1
+    x, z = (
+        csr_array((np.ones(has.sum(), int), (rows[has], wires[has])), shape)
+        for has in (letters < 3, letters > 1)
+    )
+    pairs = min(len(strings) ** 2, 2 * int(x.sum(0) @ z.sum(0)))
+    require(64 * pairs, f"comparing {len(strings):,} Pauli terms", "split the sum into Trotter steps")
+    odd = x @ z.T + z @ x.T
+    odd.data %= 2
+    odd.eliminate_zeros()
+    return odd
 
 
 def string_matrix(letters: Iterable[int]) -> np.ndarray:
@@ -116,11 +132,17 @@ class PauliSum:
 
     def matrix(self, wires: Sequence[int]) -> np.ndarray:
         """The dense matrix on `wires`, the first being the most significant bit."""
+        wires = limits.QUBITS.listed(wires)
         if not set(self.wires) <= set(wires):
-            raise ValueError(f"wires {list(wires)} must include all that the sum acts on, {list(self.wires)}")
-        total = np.zeros((2 ** len(wires),) * 2, dtype=np.complex128)
-        for string, coefficient in self._terms.items():
-            total += coefficient * string_matrix(dict(string).get(wire, 0) for wire in wires)
+            raise ValueError(f"wires {wires} must include all that the sum acts on, {list(self.wires)}")
+        require(16 * 4 ** len(wires), f"a matrix on {len(wires)} wires", "use fewer wires")
+        rows = np.arange(2 ** len(wires))
+        total = np.zeros((len(rows),) * 2, dtype=np.complex128)
+        for string, coefficient in self._terms.items():  # each has one entry in each row
+            letters = [dict(string).get(wire, 0) for wire in wires]
+            flips = sum(2**place for place, letter in enumerate(reversed(letters)) if letter in (1, 2))
+            entries = reduce(np.kron, [np.ones(1), *MATRICES[letters].sum(2)])
+            total[rows, rows ^ flips] += coefficient * entries
         return total
 
     def on(self, wires: Sequence[int]) -> PauliSum:
@@ -138,8 +160,9 @@ class PauliSum:
     def __mul__(self, other: Any) -> PauliSum:
         if not (isinstance(other, PauliSum | str) or is_scalar(other)):
             return NotImplemented
-        products = []
-        for right, b in _as_sum(other)._terms.items():
+        products, theirs = [], _as_sum(other)._terms
+        limits.TERM_PRODUCTS.check(len(self._terms) * len(theirs))
+        for right, b in theirs.items():
             for left, a in self._terms.items():
                 phase, string = multiply_strings(left, right)
                 products.append((string, phase * a * b))
@@ -162,9 +185,8 @@ class PauliSum:
         return -self + other
 
     def __pow__(self, power: int) -> PauliSum:
-        return reduce(
-            PauliSum.__mul__, [self] * as_count(power, "a PauliSum's power", least=0), PauliSum("I")
-        )
+        count = limits.TERM_PRODUCTS.check(as_count(power, "a PauliSum's power", least=0))
+        return reduce(PauliSum.__mul__, [self] * count, PauliSum("I"))
 
     def __truediv__(self, divisor: float) -> PauliSum:
         return self * (1 / divisor)
@@ -187,4 +209,8 @@ def _collect(pairs: Iterable[tuple[PauliString, Any]]) -> dict[PauliString, Any]
     total: dict[PauliString, Any] = {}
     for string, value in pairs:
         total[string] = total.get(string, 0.0) + value
+        if not cmath.isfinite(total[string]):
+            raise ValueError(
+                f"the coefficient of {format_string(string)} must be finite, got {total[string]}"
+            )
     return {string: value for string, value in total.items() if value != 0}

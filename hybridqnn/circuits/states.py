@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..free_memory import require
 from .checks import TOLERANCE, as_qubit_array, check_close
 
 KETS = {
@@ -53,16 +54,33 @@ def as_density_matrix(value: Any, what: str) -> np.ndarray:
     return (matrix + matrix.conj().T) / (2 * trace)
 
 
+def as_constant_state(value: Any, what: str) -> str | np.ndarray:
+    """A label, a ket or a density matrix, checked."""
+    if isinstance(value, str):
+        check_label(value, None)
+        return value
+    return (as_ket if np.ndim(value) == 1 else as_density_matrix)(value, what)
+
+
 def pure_state(kets: Any) -> torch.Tensor:
     """The density matrices |ψ><ψ| / <ψ|ψ> of kets with shape (..., d), with shape (..., d, d)."""
     kets = kets if isinstance(kets, torch.Tensor) else torch.tensor(np.asarray(kets) * 1.0)
     if kets.ndim == 0 or kets.shape[-1] < 2 or kets.shape[-1] & (kets.shape[-1] - 1):
         raise ValueError(f"kets must have shape (..., 2^k) for k wires, got {tuple(kets.shape)}")
-    kets = kets.to(torch.promote_types(kets.dtype, torch.complex64))
-    norm = torch.linalg.vector_norm(kets, dim=-1, keepdim=True)
-    if is_readable(norm) and not ((norm > 0) & norm.isfinite()).all():
-        raise ValueError("a ket is zero or not finite, so it is no state")
-    kets = kets / norm
+    dtype = torch.promote_types(kets.dtype, torch.complex64)
+    if kets.is_cpu:
+        n_bytes = kets.numel() * (kets.shape[-1] + 2) * dtype.itemsize
+        require(
+            n_bytes,
+            f"turning kets with shape {tuple(kets.shape)} into matrices",
+            "use fewer, or fewer qubits",
+        )
+    kets = kets.to(dtype)
+    largest = kets.detach().abs().amax(-1, keepdim=True)
+    if is_readable(largest) and not ((largest > 0) & largest.isfinite()).all():
+        raise ValueError("a ket is zero, or holds NaN or infinity, so it is no state")
+    kets = kets / largest  # so that the squares neither overflow nor vanish
+    kets = kets / torch.linalg.vector_norm(kets, dim=-1, keepdim=True)
     return kets.unsqueeze(-1) * kets.conj().unsqueeze(-2)
 
 

@@ -72,6 +72,8 @@ class Expression:
         return half * half * self if power % 2 else half * half
 
     def __rpow__(self, base: float) -> Scalar:
+        if not base > 0:
+            raise ValueError(f"a number to the power of {self} must be above 0, got {base}")
         return apply("exp", self * math.log(base))
 
     def __getattr__(self, name: str) -> Callable[[], Scalar]:

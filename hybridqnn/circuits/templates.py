@@ -8,11 +8,13 @@ next n about Z, then X, and round again.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 
+from . import limits
 from .checks import as_choice, as_count
 from .circuit import Circuit
 from .paulis import PauliSum
@@ -38,9 +40,10 @@ def hardware_efficient(
     as_choice(entangler, ("cz", "cx"), "entangler")
     closed = as_choice(topology, ("chain", "ring"), "topology") == "ring"
     circuit = Circuit(n_qubits)
-    for _, angles in _layers(circuit, n_layers, (n_qubits, len(names)), encoding, n_inputs):
+    links = n_qubits if closed and n_qubits > 2 else n_qubits - 1
+    for _, angles in _layers(circuit, n_layers, (n_qubits, len(names)), links, encoding, n_inputs):
         _rotate(circuit, names, angles)
-        for wire in range(n_qubits if closed and n_qubits > 2 else n_qubits - 1):
+        for wire in range(links):
             getattr(circuit, entangler)(wire, (wire + 1) % n_qubits)
     return circuit
 
@@ -53,9 +56,10 @@ def strongly_entangling(
     Weights: (layer, wire, 3), as in PennyLane's `StronglyEntanglingLayers`.
     """
     circuit = Circuit(n_qubits)
-    for layer, angles in _layers(circuit, n_layers, (n_qubits, 3), encoding, n_inputs):
+    links = n_qubits if n_qubits > 1 else 0
+    for layer, angles in _layers(circuit, n_layers, (n_qubits, 3), links, encoding, n_inputs):
         _rotate(circuit, ("rz", "ry", "rz"), angles)
-        for wire in range(n_qubits if n_qubits > 1 else 0):
+        for wire in range(links):
             circuit.cx(wire, (wire + layer % (n_qubits - 1) + 1) % n_qubits)
     return circuit
 
@@ -69,16 +73,16 @@ def ising_ansatz(
     """
     couplings, fields = ising_generators(n_qubits)
     circuit = Circuit(n_qubits, "+" * n_qubits)
-    for _, angles in _layers(circuit, n_layers, (2,), encoding, n_inputs):
+    for _, angles in _layers(circuit, n_layers, (2,), 0, encoding, n_inputs):
         circuit.evolve(angles[0], couplings).evolve(angles[1], fields)
     return circuit
 
 
 def ising_generators(n_qubits: int, periodic: bool = True) -> tuple[PauliSum, PauliSum]:
     """Σ Z_i Z_i+1 and Σ X_i."""
-    n = as_count(n_qubits, "n_qubits of an Ising model", least=2)
-    bonds = (PauliSum(f"Z{i} Z{(i + 1) % n}") for i in range(n if periodic else n - 1))
-    return sum(bonds, PauliSum({})), PauliSum({f"X{i}": 1.0 for i in range(n)})
+    n = limits.QUBITS.check(as_count(n_qubits, "n_qubits of an Ising model", least=2))
+    bonds = {f"Z{i} Z{(i + 1) % n}": 1.0 for i in range(n if periodic else n - 1)}
+    return PauliSum(bonds), PauliSum({f"X{i}": 1.0 for i in range(n)})
 
 
 def ising_hamiltonian(n_qubits: int, field: float = 1.0, periodic: bool = True) -> PauliSum:
@@ -87,21 +91,38 @@ def ising_hamiltonian(n_qubits: int, field: float = 1.0, periodic: bool = True) 
     return -couplings - field * fields
 
 
+def ising_ground_energy(n_qubits: int, field: float = 1.0) -> float:
+    """The least eigenvalue of `ising_hamiltonian` on a ring: free fermions, in the sector of even parity."""
+    n = as_count(n_qubits, "n_qubits of an Ising model", least=2)
+    momenta = ((2 * m + 1) * math.pi / n for m in range(n))
+    return -sum(math.hypot(abs(field) - math.cos(k), math.sin(k)) for k in momenta)
+
+
 def _layers(
-    circuit: Circuit, n_layers: int, shape: tuple[int, ...], encoding: DataEncoding, n_inputs: int | None
+    circuit: Circuit,
+    n_layers: int,
+    shape: tuple[int, ...],
+    n_fixed: int,
+    encoding: DataEncoding,
+    n_inputs: int | None,
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield each layer's number and weights; put the data before the layer and its end after it."""
+    """Yield each layer's number and weights; put the data before the layer and its end after it.
+
+    A layer has a gate for each of its weights, of this `shape`, and `n_fixed` gates without one.
+    """
     n = circuit.n_qubits
-    weights = circuit.weights(as_count(n_layers, "n_layers"), *shape)
     if encoding is not None:
         as_choice(encoding, ("angle", "reupload", "amplitude"), "encoding")
         x = circuit.inputs((2**n if encoding == "amplitude" else n) if n_inputs is None else n_inputs)
     elif n_inputs:
         raise ValueError(f"n_inputs={n_inputs} needs an encoding: 'angle', 'reupload' or 'amplitude'")
+    uploads = {"angle": 1, "reupload": as_count(n_layers, "n_layers")}.get(encoding or "", 0)
+    limits.OPERATIONS.check(n_layers * (math.prod(shape) + n_fixed + 1) + uploads * circuit.n_inputs)
+    weights = circuit.weights(n_layers, *shape)
     if encoding == "amplitude":
         circuit.amplitude_encode(x)
     for layer, angles in enumerate(weights):
-        if encoding == "reupload" or (encoding == "angle" and layer == 0):
+        if layer < uploads:
             for i, feature in enumerate(x):
                 (circuit.ry, circuit.rz, circuit.rx)[i // n % 3](feature, i % n)
         yield layer, angles

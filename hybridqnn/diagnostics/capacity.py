@@ -6,10 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..circuits import limits
 from ..circuits.checks import Wires
+from ..free_memory import require
 from ..layers.base import Layer
 from . import points
 from .classical_fisher import classical_fisher
@@ -86,16 +89,18 @@ def effective_dimension(
     """
     if not 0 < gamma <= 1:
         raise ValueError(f"gamma must be above 0 and at most 1, got {gamma!r}")
+    limits.SCAN.check(math.prod(np.shape(n_data)))
     n = torch.as_tensor(n_data, dtype=torch.float64, device="cpu")
     kappa = gamma * n / (2 * math.pi * n.log())
     if not (good := (n > math.e) & (kappa > 1)).all():
         raise ValueError(
-            f"n_data must be so large that γ n / (2π log n) is above 1, which takes 19 at gamma=1, "
+            f"n_data must be finite, and so large that γ n / (2π log n) is above 1, which takes 19 at gamma=1, "
             f"got {n[~good][0]:g} with gamma={gamma:g}"
         )
     weight = points.draws(layer, n_samples, seed) if weight is None else weight
     spectra = without_rounding(_fisher_spectra(layer, x, weight, wires, probabilities)).cpu()
     scaled = spectra / spectra.mean() if spectra.any() else spectra
+    require(16 * kappa.numel() * scaled.numel(), "the effective dimension", "give fewer n_data or n_samples")
     log_volumes = (kappa[..., None, None] * scaled).log1p().sum(-1) / 2
     dimension = 2 * (log_volumes.logsumexp(-1) - math.log(len(spectra))) / kappa.log()
     return dimension / spectra.shape[-1] if normalized else dimension
@@ -109,6 +114,8 @@ def _qfim_spectra(layer: Layer, x: Any, weight: Any) -> Tensor:
 def _fisher_spectra(layer: Layer, x: Any, weight: Any, wires: Wires | None, probabilities: Any) -> Tensor:
     """The eigenvalues of the mean Fisher matrix at each of the weights, with shape (draws, M)."""
     x, weight = points.samples(layer, x), points.weights(layer, weight)
+    if not weight.numel():
+        raise ValueError(f"weight must have at least 1 row, got the shape {tuple(weight.shape)}")
     count, n_inputs = weight.shape[-1], 1 if x is None else len(x)
     rows = max(1, _ENTRIES // count**2)
 

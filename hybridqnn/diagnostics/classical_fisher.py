@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..circuits import limits
 from ..circuits.checks import Wires, as_wires
 from ..circuits.measurements import Probabilities
-from ..engine import memory
+from ..free_memory import require
+from ..layers.arguments import can_check
 from ..layers.base import Layer
 from ..noise.readout import confusions
 from ..noise.rules import plain_rules
@@ -21,6 +23,7 @@ from .qfim import CUTOFF, qfim_cost
 
 _PIECE = 1 << 21
 """Entries of the state's derivatives to hold at a time."""
+_ADVICE = "take the inputs in pieces, or use fewer weights"
 
 
 def classical_fisher(
@@ -43,10 +46,13 @@ def classical_fisher(
         probabilities: For other outcomes: a function from the layer's outputs, (rows, n_outputs), to a
             distribution for each row, such as a linear head with a softmax.
     """
-    if probabilities is None:
-        return _of_bit_strings(layer, x, points.weights(layer, weight), wires)
-    if wires is not None:
+    if wires is not None and probabilities is not None:
         raise ValueError("wires and probabilities both say what the outcomes are; give one of them")
+    weight = points.weights(layer, weight)
+    count, rows = limits.FISHER_SIDE.check(weight.shape[-1]), layer.batch(x, weight)[0].rows
+    require(8 * rows * count**2, f"a Fisher matrix for each of {rows:,} rows", _ADVICE)
+    if probabilities is None:
+        return _of_bit_strings(layer, x, weight, wires)
     return _of_outputs(layer, x, weight, probabilities)
 
 
@@ -64,7 +70,8 @@ def _of_bit_strings(layer: Layer, x: Any, weight: Tensor, wires: Wires | None) -
         first, *others = layer.measurements
         wires = first.wires if isinstance(first, Probabilities) and not others else None
     wires = sorted(as_wires(range(layer.n_qubits) if wires is None else wires, layer.n_qubits))
-    memory.require(qfim_cost(layer, wires=wires).bytes, "the classical Fisher matrix")
+    advice = "use fewer qubits or weights, or fewer outcomes with wires= or probabilities="
+    require(qfim_cost(layer, wires=wires).bytes, "the classical Fisher matrix", advice)
     derivatives, count = layer.derivatives(wires), weight.shape[-1]
     batch, leading = layer.batch(x, weight)
     batch = batch._replace(x=None if batch.x is None else batch.x.double(), dtype=torch.float64)
@@ -99,9 +106,14 @@ def _of_outputs(layer: Layer, x: Any, weight: Any, probabilities: Callable[[Tens
         dtype = layer.weight.dtype  # that of the classical layers which `probabilities` may hold
         p = probabilities(outputs.to(dtype.to_complex() if outputs.is_complex() else dtype)).double()
         _check_distributions(p, len(outputs))
+        require(24 * p.numel() * count, f"the gradient of each of {p.shape[1]:,} outcomes", _ADVICE)
         p = p / p.sum(-1, keepdim=True)  # so that float32 rounding adds no direction
         slopes = [torch.autograd.grad(each, weight, retain_graph=True)[0] for each in p.sum(0)]
     information = _information(p.detach(), torch.stack(slopes, -1).view(len(p), count, p.shape[1]))
+    if can_check(information) and not information.isfinite().all():
+        raise ValueError(
+            "the gradient of probabilities is NaN or infinite; is there a root or logarithm of 0?"
+        )
     return information.view(*leading, count, count)
 
 

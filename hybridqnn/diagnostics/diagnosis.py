@@ -75,8 +75,8 @@ def diagnose(
             f"diagnose takes one quantum layer, got {type(layer).__name__}; "
             "pass the layer with its own inputs, and put what follows it into loss="
         )
-    if not isinstance(seconds, Real) or not seconds > 0:
-        raise ValueError(f"seconds must be above 0, got {seconds!r}")
+    if not isinstance(seconds, Real) or not 0 < seconds < math.inf:
+        raise ValueError(f"seconds must be above 0 and finite, got {seconds!r}")
     own = layer.shots.shots if isinstance(layer.shots, ParameterShift) else layer.shots
     budget = own or DEFAULT_SHOTS if shots is None else as_count(shots, "shots")
     n_samples = None if n_samples is None else as_count(n_samples, "n_samples", least=2)

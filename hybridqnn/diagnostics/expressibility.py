@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..circuits.checks import as_count
-from ..engine import memory
+from ..free_memory import require
 from ..layers.base import Layer
 from . import points
 
@@ -52,11 +52,10 @@ def expressibility(
 
     The two states of a pair have the same input, and the pairs take the rows of `x` in turn.
     """
+    require(24 * as_count(bins, "bins", least=2), f"a histogram of {bins:,} bins", "lower bins")
     pieces = _kets(layer, x, as_count(n_samples, "n_samples", least=2), 2, seed)
-    fidelities = torch.cat([torch.linalg.vecdot(*kets.unbind(1)).abs() ** 2 for kets in pieces]).numpy(
-        force=True
-    )
-    d, bins = 2**layer.n_qubits, as_count(bins, "bins", least=2)
+    overlaps = torch.cat([torch.linalg.vecdot(*kets.unbind(1)) for kets in pieces])
+    fidelities, d = overlaps.abs().square().numpy(force=True), 2**layer.n_qubits
     haar = np.random.default_rng(seed).beta(1, d - 1, (10, n_samples))
     floor = float(np.mean([_divergence(each, d, bins) for each in haar]))
     ratio = float(np.mean(fidelities**2)) * d * (d + 1) / 2
@@ -84,11 +83,11 @@ def entangling_capability(
 
 def _kets(layer: Layer, x: Any, n_samples: int, together: int, seed: int) -> Iterator[Tensor]:
     """Pieces of shape (rows, together, d). Those that stand together share their input."""
-    layer = layer.noiseless()
-    x, derivatives = points.samples(layer, x), layer.derivatives()
+    x, layer = points.samples(layer, x), layer.noiseless()
+    require(96 * together * 2**layer.n_qubits, "this measure of state vectors", "use fewer qubits")
+    derivatives = layer.derivatives()
     if not derivatives.is_pure:
         raise ValueError("this measure needs a pure state, and without noise this circuit's may be mixed")
-    memory.require(48 * together * derivatives.entries, "the state vectors")
     weights = points.draws(layer, together * n_samples, seed).unflatten(0, (n_samples, together))
     for rows in torch.arange(n_samples).split(max(1, _AMPLITUDES >> layer.n_qubits)):
         batch, _ = layer.batch(None if x is None else x[rows % len(x), None], weights[rows])

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..circuits.checks import as_count
 from ..circuits.measurements import State
+from ..free_memory import require
 from ..layers.base import Layer
 from . import points
 from .gradients import map_rows
@@ -40,8 +41,10 @@ class Plane:
             raise ValueError(f"a landscape needs one point of at least 2 weights, got {tuple(center.shape)}")
         if not 0 < span < math.inf:
             raise ValueError(f"span must be above 0 and finite, got {span!r}")
-        offsets = torch.linspace(-span, span, as_count(n_points, "n_points", least=3), dtype=torch.float64)
-        directions, names = _directions(along, len(center), seed)
+        n_points = as_count(n_points, "n_points", least=3)
+        require(16 * n_points**2 * (len(center) + 2), f"a grid of {n_points:,}² points", "lower n_points")
+        offsets = torch.linspace(-span, span, n_points, dtype=torch.float64)
+        directions, names = _directions(along, len(center), as_count(seed, "seed", least=0))
         return cls(center.cpu(), directions, offsets, names)
 
     @property
@@ -112,6 +115,7 @@ def cost_landscape(
         span: The grid reaches this far to each side, in radians.
         n_points: The number of points on a side.
     """
+    points.samples(layer, x)  # refuses an empty batch
     x, layer = layer.as_input(x), points.exact(layer)
     plane = Plane.through(points.weights(layer, weight), along, span, n_points, seed)
     leading = layer.batch(x)[1]

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
+from ..circuits import limits
 from ..circuits.checks import as_count, wire_count
 from ..circuits.circuit import Circuit
 from ..circuits.paulis import MATRICES, PauliSum
-from ..circuits.states import KETS, as_density_matrix, as_ket, check_label
+from ..circuits.states import KETS, as_constant_state
 from ..layers.base import Layer
 from .lie_closure import closure, row_space
 from .lie_generators import circuit_generators
@@ -34,7 +35,7 @@ def lie_algebra_dimension(
         max_dimension: A larger algebra raises a ValueError, as does noise, for which it is undefined.
     """
     limit, given = as_count(max_dimension, "max_dimension"), generators_or_circuit
-    state = None if sector is None or isinstance(sector, bool) else _as_state(sector)
+    state = None if sector is None or isinstance(sector, bool) else as_constant_state(sector, "sector")
     if isinstance(given, Circuit | Layer):
         circuit: Circuit = given if isinstance(given, Circuit) else given.noisy_circuit
         generators, encodes = circuit_generators(circuit)
@@ -50,7 +51,7 @@ def lie_algebra_dimension(
         wires = sorted({wire for each in sums for wire in each.wires})
         if state is None:  # only the wires in use count
             sums = [each.on({wire: i for i, wire in enumerate(wires)}) for each in sums]  # type: ignore[arg-type]
-        needed = max((wire + 1 for each in sums for wire in each.wires), default=1)
+        needed = limits.QUBITS.check(max((wire + 1 for each in sums for wire in each.wires), default=1))
         generators = Terms.of(sums, needed if state is None else max(needed, _width(state)))
     if state is not None and _width(state) != (n := generators.letters.shape[1]):
         raise ValueError(f"sector must be a state of {n} wires, got one of {_width(state)}")
@@ -63,13 +64,6 @@ def lie_algebra_dimension(
     if basis.nnz > basis.shape[0]:  # single strings stay sparse, and sums would not
         motion = row_space(motion)
     return closure(Terms.from_matrix(strings, motion @ basis), generators, limit)[1].shape[0]
-
-
-def _as_state(state: Any) -> str | np.ndarray:
-    if isinstance(state, str):
-        check_label(state, None)
-        return state
-    return (as_ket if np.ndim(state) == 1 else as_density_matrix)(state, "sector")
 
 
 def _width(state: str | np.ndarray) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 
+from ..free_memory import require
 from .pauli_terms import ROUNDING, Terms, check_size, distinct, quarter_turns
 
 NEW = 1e-5
@@ -53,7 +54,10 @@ def _close_strings(found: np.ndarray, generators: np.ndarray, limit: int) -> np.
     while known < len(found):
         _check_limit(len(found), limit)
         fresh, known = found[known:], len(found)
-        products = [fresh[quarter_turns(string, fresh) % 2 == 1] ^ string for string in generators]
+        partners = [np.flatnonzero(quarter_turns(string, fresh) % 2) for string in generators]
+        n_bytes = (known + sum(map(len, partners))) * (4 * found.shape[1] + 100)
+        require(n_bytes, f"the Lie algebra past {known:,} dimensions", "use fewer qubits")
+        products = [fresh[rows] ^ string for rows, string in zip(partners, generators, strict=True)]
         found = distinct(np.concatenate([found, *products]))[0]
     return found
 

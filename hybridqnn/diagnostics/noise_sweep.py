@@ -13,7 +13,7 @@ from ..layers.base import Layer
 from ..layers.quantum_layer import QuantumLayer
 from ..layers.stand_in import running_as
 from ..noise.rules import Noise
-from ..noise.scaled import Scaled, as_factor
+from ..noise.scaled import Scaled, as_factors
 from .findings import noise_in_words
 
 Score = TypeVar("Score")
@@ -27,8 +27,7 @@ def noise_sweep(
     With `noise`, those rules are scaled in place of the layers' own: for `AfterLayer(Depolarizing(1.0))` the
     scales are the strengths. The model is as before afterwards.
     """
-    given = scales.tolist() if isinstance(scales, torch.Tensor) else scales
-    factors = [as_factor(each, "each of scales") for each in given]
+    factors = as_factors(scales)
     layers = [each for each in model.modules() if isinstance(each, Layer)]
     if not layers:
         raise ValueError(f"this {type(model).__name__} has no quantum layer, so noise cannot change it")

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..circuits import limits
 from ..circuits.checks import as_count
 from ..circuits.circuit import Circuit
 from ..circuits.initialization import trainable_part
@@ -84,6 +85,7 @@ def repeated(circuit: Circuit, times: int) -> Circuit:
     the state before it, and what changes the basis after it, stays single.
     """
     ops, part = circuit.instructions, trainable_part(circuit)
+    limits.OPERATIONS.check(len(ops) + (times - 1) * len(ops[part]))
     deeper = circuit.with_instructions(ops[: part.stop])
     symbols: dict[Symbol, Scalar] = {symbol: symbol for symbol in circuit.input_symbols}
     for _ in range(times - 1):

@@ -13,7 +13,7 @@ from ..circuits.checks import as_count
 from ..layers.base import Layer
 from . import points
 from .onset import generic_rank, repeated
-from .spectrum import qfim_spectrum, rank
+from .spectrum import as_spectrum, qfim_spectrum, rank
 
 REGIMES = (
     "undetermined",
@@ -69,11 +69,11 @@ def regime(layer: Layer, x: Any = None, *, weight: Any = None, saturated_rank: i
         raise ValueError(
             f"a regime belongs to one point, so weight must have one axis, got {tuple(weight.shape)}"
         )
+    noisy = qfim_spectrum(layer, x, weight=weight)  # first, since it is the likeliest to be refused
     if saturated_rank is None:
         ranks = saturation(noiseless, x)
     else:
         ranks = Saturation(generic_rank(noiseless, x), as_count(saturated_rank, "saturated_rank"))
-    noisy = qfim_spectrum(layer, x, weight=weight)
     return regime_of_spectra(noisy, qfim_spectrum(noiseless, x, weight=weight), ranks)
 
 
@@ -92,8 +92,8 @@ def regime_of_spectra(noisy: Any, noiseless: Any, saturation: Saturation | int |
 
     `saturation` may be the saturated rank alone, if the point is a generic one, or None if that is not known.
     """
-    noisy, noiseless = (torch.as_tensor(each, dtype=torch.float64).cpu() for each in (noisy, noiseless))
-    if noisy.shape != noiseless.shape or not noisy.numel() or not noisy.ndim:
+    noisy, noiseless = (as_spectrum(each).cpu() for each in (noisy, noiseless))
+    if noisy.shape != noiseless.shape or not noisy.numel():
         raise ValueError(
             f"the spectra must have one shape, (..., M), got {tuple(noisy.shape)} and {tuple(noiseless.shape)}"
         )

@@ -55,6 +55,7 @@ def gradient_resolution(
     compared between costs. It is NaN for a `State`. Measurements on more than 10 wires are sampled in groups of
     4 wires, which leaves out the correlation between the groups. The arguments are those of `gradient_variance`.
     """
+    points.samples(layer, x)  # refuses an empty batch
     x, loss = layer.as_input(x), layer.mean_measurement if loss is None else in_precision(loss, layer)
     layer = points.in_float64(points.exact(layer))
     weights = points.draws(layer, as_count(n_samples, "n_samples", least=2), seed)

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..circuits import limits
+from ..circuits.checks import as_count
 from ..layers.base import Layer
 from .gradients import gradient_variance
 
@@ -44,8 +46,10 @@ def fit_decay(values: ArrayLike, means: ArrayLike, standard_errors: ArrayLike) -
             "values, means and standard_errors must be lists of one length, "
             f"got the shapes {values.shape}, {means.shape} and {errors.shape}"
         )
+    if not np.isfinite(values).all():
+        raise ValueError(f"values must be finite, got {values}")
     used = means > 0
-    if not np.isfinite([values, means, errors]).all() or (means < 0).any() or (errors[used] <= 0).any():
+    if not np.isfinite([means, errors]).all() or (means < 0).any() or (errors[used] <= 0).any():
         raise ValueError(f"means must be finite and at least 0, with errors above 0, got {means} ± {errors}")
     if len(set(values[used])) < 2:
         return Decay(values, means, errors, math.nan, math.nan, math.nan, math.nan)
@@ -73,9 +77,9 @@ def gradient_variance_scaling(
         x: The inputs, or a function that gives them for a value, where their shape depends on it.
         seed: Each value has draws of its own, so that the errors are independent.
     """
-    values = values.tolist() if isinstance(values, Tensor | np.ndarray) else list(values)
-    if len(set(values)) < 2:
-        raise ValueError(f"a decay rate needs at least 2 different values, got {values}")
+    values, seed = limits.SCAN.listed(values), as_count(seed, "seed", least=0)
+    if len(set(values)) < 2 or not np.isfinite(values).all():
+        raise ValueError(f"a decay rate needs at least 2 different values, all finite, got {values}")
     variances = []
     for value, own_seed in zip(values, np.random.SeedSequence(seed).generate_state(len(values)), strict=True):
         layer = build(value)

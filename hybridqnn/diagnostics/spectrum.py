@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..circuits.checks import Wires
+from ..free_memory import require
 from ..layers.base import Layer
 from . import points
 from .gradients import differentiable
@@ -56,7 +58,7 @@ def eigenvalues(matrices: Tensor) -> Tensor:
 
 def rank(spectrum: Any, rtol: float = RELATIVE_TOLERANCE, atol: float = ABSOLUTE_TOLERANCE) -> Tensor:
     """How many eigenvalues on the last axis are above both `atol` and `rtol` times the largest."""
-    spectrum = torch.as_tensor(spectrum, dtype=torch.float64)
+    spectrum = as_spectrum(spectrum)
     largest = spectrum.amax(-1, keepdim=True) if spectrum.shape[-1] else spectrum
     return (spectrum > (_threshold(rtol, "rtol") * largest).clamp(min=_threshold(atol, "atol"))).sum(-1)
 
@@ -71,9 +73,20 @@ def without_rounding(spectrum: Tensor) -> Tensor:
     return spectrum * (torch.arange(spectrum.shape[-1], device=spectrum.device) < rank(spectrum)[..., None])
 
 
+def as_spectrum(values: Any) -> Tensor:
+    """Finite numbers in float64, with shape (..., M)."""
+    require(18 * math.prod(getattr(values, "shape", ())), "counting these eigenvalues", "take them in pieces")
+    spectrum = torch.as_tensor(values, dtype=torch.float64)
+    if not spectrum.ndim:
+        raise ValueError(f"a spectrum must have shape (..., M), got the single number {spectrum.item():g}")
+    if not (finite := spectrum.isfinite()).all():
+        raise ValueError(f"a spectrum holds {spectrum[~finite][0].item()}; it must be finite")
+    return spectrum
+
+
 def _threshold(value: float, name: str) -> float:
-    if not value >= 0:
-        raise ValueError(f"{name} must be at least 0, got {value!r}")
+    if not 0 <= value < math.inf:
+        raise ValueError(f"{name} must be at least 0 and finite, got {value!r}")
     return value
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..circuits.checks import as_count
-from ..noise.scaled import as_factor
+from ..noise.scaled import as_factors
 from .base import Layer
 
 MAX_AMPLIFICATION = 1e4
@@ -36,8 +36,7 @@ class ZeroNoiseExtrapolation(nn.Module):
         super().__init__()
         if not isinstance(layer, Layer):
             raise TypeError(f"ZeroNoiseExtrapolation wraps one quantum layer, got {type(layer).__name__}")
-        given = scales.tolist() if isinstance(scales, Tensor) else scales
-        self.layer, self.scales = layer, tuple(as_factor(each, "each of scales") for each in given)
+        self.layer, self.scales = layer, tuple(as_factors(scales))
         if len(set(self.scales)) < max(2, len(self.scales)) or 0 in self.scales:
             raise ValueError(f"scales must be 2 or more different numbers above 0, got {list(self.scales)}")
         self.degree = len(self.scales) - 1 if degree is None else as_count(degree, "degree")

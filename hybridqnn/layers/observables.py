@@ -15,6 +15,8 @@ from ..circuits.measurements import Measure, Measurement, as_list, resolve, widt
 from ..circuits.paulis import PauliSum
 from ..circuits.trainable_observable import TrainableObservable
 from ..engine.constants import Constant
+from ..free_memory import require
+from .arguments import can_check
 
 Measured = Measure | TrainableObservable | Iterable[str | Measurement | TrainableObservable]
 
@@ -36,6 +38,7 @@ class Observables(nn.ParameterList):
         strings = list(dict.fromkeys(string for each in trained for string in each.strings))
         sums = [PauliSum.from_terms([(string, 1.0)]) for string in strings]
         self.plain = resolve(None if measure is None else constant + sums, n_qubits)
+        require(16 * sum(map(width, self.plain)), "one row of the output", "give Probabilities fewer wires")
         checked = iter(self.plain)
         self.given: tuple[Any, ...] = (
             tuple(each if isinstance(each, TrainableObservable) else next(checked) for each in given)
@@ -75,6 +78,11 @@ class Observables(nn.ParameterList):
     def combine(self, values: Tensor) -> Tensor:
         """From the columns of `plain` to those of `given`, on the last axis."""
         matrix, split = self.coefficients().to(values.dtype), values.shape[-1] - len(self._strings)
+        if can_check(matrix) and not math.isfinite(matrix.detach().sum().item()):
+            k = int(matrix.isfinite().all(1).int().argmin())
+            raise ValueError(
+                f"observables[{k}] holds {self[k].tolist()}; it must be finite, and not all 0 if its norm is fixed"
+            )
         if not split:
             return nn.functional.linear(values, matrix)
         joined = torch.cat([values[..., :split], nn.functional.linear(values[..., split:], matrix)], -1)

@@ -17,6 +17,7 @@ from ..circuits.steps import Operators, Rotation
 from ..circuits.symbols import Expression, Scalar, Symbol, symbols_in
 from ..engine.autograd import is_transformed
 from ..engine.batch import Batch
+from ..free_memory import require
 from .misreading import Confusions
 from .sampling import Sampler
 
@@ -60,6 +61,9 @@ class ShiftErrors:
             len(self.angles),
             *(each[0].numel() if each.ndim > 1 else len(each) for each in batch[:3] if each is not None),
         ]
+        numbers = 8 * sum(sizes) + 4 * len(slots) * (self._sampler.n_columns + 1)
+        what = f"shifting {len(slots):,} rotations in {batch.rows:,} rows"
+        require(8 * batch.rows * numbers, what, "use a smaller batch, or shots without ParameterShift")
         length = max(1, _PIECE // (2 * batch.rows * sum(sizes)))
         errors = torch.cat(
             [self._errors(batch, slots[i : i + length], shots) for i in range(0, len(slots), length)]

@@ -15,11 +15,11 @@ from torch._functorch.pyfunctorch import VmapInterpreter, retrieve_all_functorch
 
 from ..circuits.circuit import Circuit
 from ..circuits.measurements import Measurement, width
-from ..engine import memory
 from ..engine.batch import Batch
 from ..engine.constants import Constant
 from ..engine.readouts import DenseExpectations, Expectations, Outcomes
 from ..engine.simulation import Simulation
+from ..free_memory import require
 from .misreading import BitMap, Confusions, expected_factors
 from .readings import Product, Reading, Table, Turn, is_wide_ket, settings, wires_of
 
@@ -67,7 +67,8 @@ class Sampler:
         x, weight, states = (None if each is None else each.detach() for each in batch[:3])
         batch = Batch(x, weight, states, batch.rows, torch.float64)  # type: ignore[arg-type]
         for draw in self.draws:
-            memory.require(48 * batch.rows * 2**draw.n_bits, f"drawing shots of {draw.n_bits} wires together")
+            what = f"drawing shots of {draw.n_bits} wires together"
+            require(48 * batch.rows * 2**draw.n_bits, what, "use a smaller batch, or measure fewer wires")
             yield draw, draw.probabilities(batch).clamp(min=0)
 
     def _total(self, parts: Iterator[Tensor], batch: Batch) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
+from ..circuits import limits
 from ..circuits.channels import Channel
 from ..circuits.checks import Wires, as_choice, as_wires
 from ..circuits.circuit import Circuit
@@ -137,9 +138,12 @@ def plain_rules(circuit: Circuit, noise: Noise) -> list[Rule]:
 
 def add_noise(circuit: Circuit, noise: Noise) -> Circuit:
     """A copy of the circuit with the rules' channels in it. Those for one place come in the rules' order."""
+    placed = [(rule, list(rule.placements(circuit))) for rule in plain_rules(circuit, noise)]
+    limits.OPERATIONS.check(
+        len(circuit.instructions) + sum(len(ops) for _, each in placed for *_, ops in each)
+    )
     beside: dict[tuple[int, Side], list[ChannelOp]] = defaultdict(list)
-    for rule in plain_rules(circuit, noise):
-        placements = list(rule.placements(circuit))
+    for rule, placements in placed:
         if not placements:
             names = ", ".join(sorted({gate.name for _, gate in noisy_gates(circuit)})) or "none"
             ends = sum(isinstance(op, LayerEnd) and not op.ideal for op in circuit.instructions)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from ..circuits import limits
 from ..circuits.channels import Channel, Kraus
 from ..circuits.circuit import Circuit
-from ..circuits.instructions import ChannelOp
+from ..circuits.instructions import ChannelOp, Instruction
 from ..circuits.steps import Operators, Step
 from ..circuits.symbols import Scalar
 from .readout import Readout
@@ -40,11 +41,12 @@ class Scaled(Rule):
         ]
 
     def placements(self, circuit: Circuit) -> Iterator[Placement]:
-        known: dict[ChannelOp, list[ChannelOp]] = {}
+        scaled, count = cache(partial(_scaled, factor=self.factor)), len(circuit.instructions)
         for rule in self.rules:
             for index, side, ops in rule.placements(circuit):
-                known |= {op: _scaled(op, self.factor) for op in ops if op not in known}
-                yield index, side, [each for op in ops for each in known[op]]
+                uses = [each for op in ops for each in scaled(op)]
+                count = limits.OPERATIONS.check(count + len(uses))
+                yield index, side, uses
 
     def _readout(self, rule: Readout) -> Readout:
         def times(rate: Any) -> Any:
@@ -77,8 +79,11 @@ class ScaledTrainable(ChannelOp):
 def scale_channels(circuit: Circuit, factor: float) -> Circuit:
     """The circuit with the channels that it holds scaled."""
     factor = as_factor(factor)
-    uses: Any = (_scaled(op, factor) if isinstance(op, ChannelOp) else [op] for op in circuit.instructions)
-    return circuit.with_instructions(op for ops in uses for op in ops)
+    scaled: list[Instruction] = []
+    for op in circuit.instructions:
+        scaled += _scaled(op, factor) if isinstance(op, ChannelOp) else [op]
+        limits.OPERATIONS.check(len(scaled))
+    return circuit.with_instructions(scaled)
 
 
 def amplified_uses(bound: Circuit) -> list[ChannelOp]:
@@ -94,6 +99,10 @@ def as_factor(value: Any, what: str = "a noise scale") -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise ValueError(f"{what} must be a finite number of at least 0, got {value!r}")
     return float(value)
+
+
+def as_factors(scales: Iterable[Any]) -> list[float]:
+    return [as_factor(each, "each of scales") for each in limits.SCAN.listed(scales)]
 
 
 def _scaled(op: ChannelOp, factor: float) -> list[ChannelOp]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 from ..diagnostics.qfim import qfim
+from ..free_memory import require
 from ..layers.base import Layer
 from .calls import Call
 
@@ -27,6 +28,7 @@ def mean_qfim(
 ) -> Tensor | None:
     """Shape (M, M) for `like` of shape (M,); None if no process has an input. Every process must call this."""
     size, rows = len(like), sum(call.rows for call in calls)
+    require(48 * size**2, f"the metric of {size:,} weights, with its eigenvectors,", "use fewer layers")
     # A generator of its own leaves the training's random numbers alone, and needs no state to resume.
     order = torch.randperm(rows, generator=torch.Generator().manual_seed(seed))
     chosen = order < (max_inputs or rows)

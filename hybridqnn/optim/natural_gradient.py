@@ -10,6 +10,7 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 
+from ..circuits import limits
 from ..circuits.checks import as_choice, as_count
 from ..diagnostics.spectrum import epsilon_rank
 from ..layers.base import Layer
@@ -64,6 +65,7 @@ class NaturalGradient(torch.optim.Optimizer):
         }
         model = _as_module(model)
         layers = trainable_layers(model).values()
+        limits.FISHER_SIDE.check(max(len(each.weight) for each in layers))
         self._recorders = [
             CallRecorder(each) for each in {weights_of(each)[0]: each for each in layers}.values()
         ]
@@ -94,6 +96,11 @@ class NaturalGradient(torch.optim.Optimizer):
         group, state = self.param_groups[0], self.state[weights[0]]
         parts = (torch.zeros_like(each) if each.grad is None else each.grad for each in weights)
         gradient = torch.cat([part.flatten() for part in parts]).double()
+        if not (finite := gradient.isfinite()).all():
+            index = int(finite.int().argmin())
+            raise ValueError(
+                f"the gradient of weight {index} is {gradient[index].item()}; is the loss finite?"
+            )
         step = state.setdefault("step", 0)
         if step - state.get("refreshed_at", -math.inf) >= group["refresh_every"]:
             metric = mean_qfim(gradient, calls, group["max_inputs"], step, self._process_group)
