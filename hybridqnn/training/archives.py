@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
+
+from ..layers.arguments import STATE_TOLERANCE
+from .tables import MISSING_LABEL, missing_labels
 
 USUAL_NAMES = {"features": ("x", "data"), "targets": ("target", "labels", "y")}
 
@@ -20,14 +21,19 @@ class Archive:
 
     def __init__(self, path: str | Path) -> None:
         self.path = path
-        try:
-            with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as stored:
-                self.arrays = dict(stored)
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-            raise ValueError(
-                f"{path} is not an NPZ file of numbers and text ({error}); write it with numpy.savez, "
-                "and turn object arrays into text with astype(str)"
-            ) from None
+        with open(path, "rb") as file:
+            try:
+                with np.lib.npyio.NpzFile(file) as stored:
+                    self.arrays = {
+                        name: each for name, each in stored.items() if isinstance(each, np.ndarray)
+                    }
+            except (
+                Exception
+            ) as error:  # a damaged file raises any of a dozen kinds, from zipfile, zlib or NumPy
+                raise ValueError(
+                    f"{path} is not an NPZ file of numbers and text ({error}); write it with numpy.savez, "
+                    "and turn object arrays into text with astype(str)"
+                ) from None
 
     def find(self, name: str) -> str:
         allowed = (name.casefold(), *USUAL_NAMES.get(name, ()))
@@ -61,28 +67,65 @@ class Archive:
         return array.reshape(len(array), -1).astype(np.float64)
 
     def states(self) -> np.ndarray:
-        states = self.numbers("states", "iufc")
-        sizes = np.trace(states, axis1=1, axis2=2) if states.ndim == 3 else np.linalg.norm(states, axis=-1)
-        if len(bad := np.argwhere(np.abs(sizes - 1) > 1e-3)):
-            size = "trace" if states.ndim == 3 else "norm"
-            raise ValueError(
-                f"{self.path}: states{bad[0].tolist()} has {size} {abs(sizes[*bad[0]]):.6g}, not 1"
-            )
-        return states.astype(np.complex128)
+        return as_states(self.numbers("states", "iufc"), f"{self.path}: states")
 
     def targets(self, name: str = "targets", *, are_classes: bool | None = None) -> np.ndarray:
         """Class labels as text or whole numbers, or else values as floats. By default the dtype decides."""
-        array = self.arrays[self.find(name)]
-        if array.dtype.kind in "US" and are_classes is not False:
-            array = np.strings.decode(array) if array.dtype.kind == "S" else array
-            if len(bad := np.argwhere(np.strings.strip(array) == "")):
-                raise ValueError(f"{self.path}: the class label at {bad[0].tolist()} is empty")
-        elif are_classes is False or (are_classes is None and array.dtype.kind == "f"):
+        kind = self.arrays[name := self.find(name)].dtype.kind
+        if are_classes is False or (are_classes is None and kind == "f"):
             return self.numbers(name).astype(np.float64)
-        elif array.dtype.kind != "b":
-            if len(bad := np.argwhere(self.numbers(name) % 1)):
-                raise ValueError(
-                    f"{self.path}: a class label is text or a whole number, got {array[*bad[0]]} at {bad[0].tolist()}"
-                )
-            array = array.astype(np.int64)
-        return array[:, 0] if array.shape[1:] == (1,) else array
+        labels = self.arrays[name] if kind in "US" else self.numbers(name)
+        labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+        if labels.ndim != 1:
+            raise ValueError(
+                f"{self.path}: {name} must hold one class label a row, got the shape {labels.shape}; "
+                "for one-hot rows, save argmax(1)"
+            )
+        if kind in "US":
+            return self._text(name, labels)
+        if kind == "f" and len(
+            bad := np.flatnonzero((labels % 1 != 0) | (np.abs(labels, dtype=float) > 2**53))
+        ):
+            raise ValueError(
+                f"{self.path}: a class label is text or a whole number, but {name}[{bad[0]}] is {labels[bad[0]]}"
+            )
+        return labels.astype(np.int64) if kind == "f" else labels
+
+    def _text(self, name: str, labels: np.ndarray) -> np.ndarray:
+        try:
+            labels = np.strings.strip(
+                np.strings.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels
+            )
+        except UnicodeError as error:
+            raise ValueError(f"{self.path}: the labels in {name} are not UTF-8 text ({error})") from None
+        if gaps := missing_labels(set(labels.tolist())):
+            index = np.isin(labels, list(gaps)).argmax()
+            raise ValueError(f"{self.path}: {name}[{index}], {str(labels[index])!r}, {MISSING_LABEL}")
+        return labels
+
+
+def as_states(states: np.ndarray, what: str) -> np.ndarray:
+    """Kets, (rows, 2^n), or density matrices, (rows, 2^n, 2^n), each physical within rounding, in complex128."""
+    side = states.shape[-1] if states.ndim else 0
+    if states.shape[1:] not in ((side,), (side, side)) or side < 2 or side & (side - 1):
+        raise ValueError(f"{what} must have shape (rows, 2^n) or (rows, 2^n, 2^n), got {states.shape}")
+    states = states.astype(np.complex128)
+
+    def require(errors: np.ndarray, shown: np.ndarray, fault: str) -> None:
+        if len(bad := np.flatnonzero(~(errors <= STATE_TOLERANCE))):
+            raise ValueError(f"{what}[{bad[0]}] {fault.format(shown[bad[0]])}")
+
+    if states.ndim == 2:
+        norms = np.linalg.norm(states, axis=1)
+        require(np.abs(norms - 1), norms, "has norm {:.6g}, not 1")
+        return states
+    skew = np.abs(states - states.conj().mT).max((1, 2))
+    require(skew, skew, "is not Hermitian (off by {:.3g})")
+    traces = np.trace(states, axis1=1, axis2=2).real
+    require(np.abs(traces - 1), traces, "has trace {:.6g}, not 1")
+    try:  # several times quicker than the eigenvalues
+        np.linalg.cholesky(states + STATE_TOLERANCE * np.eye(side))
+    except np.linalg.LinAlgError:
+        lowest = np.linalg.eigvalsh(states)[:, 0]
+        require(-lowest, lowest, "has the eigenvalue {:.3g}; a density matrix has none below 0")
+    return states

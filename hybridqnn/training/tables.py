@@ -39,8 +39,9 @@ _NUMBER = {
 """A number with this decimal mark, whose thousands may be set apart."""
 
 _TYPESET = {ord("−"): "-"} | {0xFEE0 + code: chr(code) for code in range(0x21, 0x7F)}
-_MISSING = re.compile(r"|nan|n/a|#n/a|#\w+[!?]|#div/0!", re.IGNORECASE)
-_MISSING_AMONG_NUMBERS = re.compile(r"na|<na>|null|none|[-–—?.]+", re.IGNORECASE)
+_MISSING = re.compile(r"|nan|(?-i:NA|na)|n/a|n\.a\.|<na>|null|\\N|#n/a|#\w+[!?]|#div/0!|[?.]+", re.IGNORECASE)
+_DASHES = re.compile(r"[-–—]+")
+MISSING_LABEL = "stands for a missing label; fill it in or delete the row, or if it is a class, rename it"
 
 
 class Table:
@@ -95,12 +96,10 @@ class Table:
         name = self.find(name)
         cells = [unicodedata.normalize("NFC", cell) for cell in self.columns[name]]
         kinds = set(cells)
-        words = {cell for cell in kinds if not is_number(cell)}
-        gaps = {cell for cell in words if _MISSING.fullmatch(cell) or "\n" in cell}
-        if words != kinds and all(_MISSING_AMONG_NUMBERS.fullmatch(cell) for cell in words - gaps):
-            gaps = words
-        if gaps:
-            self.refuse(name, next(i for i, cell in enumerate(cells) if cell in gaps), "is no class name")
+        broken = {cell for cell in kinds if "\n" in cell or "\r" in cell}
+        for bad, problem in ((missing_labels(kinds), MISSING_LABEL), (broken, "is no class name")):
+            if bad:
+                self.refuse(name, next(i for i, cell in enumerate(cells) if cell in bad), problem)
         if all(re.fullmatch(r"[+-]?(0|[1-9]\d{0,14})([.,](0{0,2}|0{4,}))?", cell) for cell in kinds):
             whole = {cell: int(re.split("[.,]", cell)[0]) for cell in kinds}
             return [whole[cell] for cell in cells]
@@ -204,6 +203,17 @@ class Table:
                 is_text = not any(map(is_number, cells))
                 self.refuse(name, index, f"is not a finite number{hint if is_text else ''}")
         return values
+
+
+def missing_labels(labels: set[str]) -> set[str]:
+    """The marks for a gap. "-" is a class beside "+", and "None" is one beside other words."""
+    gaps = {
+        each for each in labels if _MISSING.fullmatch(each) or (_DASHES.fullmatch(each) and "+" not in labels)
+    }
+    words = {each for each in labels - gaps if not is_number(each)}
+    return (
+        gaps | words if words != labels - gaps and {each.casefold() for each in words} == {"none"} else gaps
+    )
 
 
 def is_number(cell: str) -> bool:

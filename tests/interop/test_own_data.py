@@ -91,7 +91,10 @@ THREE_DIGITS = with_numbers(lambda cell: f"{abs(float(cell)) % 1 + 1:.3f}".repla
             for cell in ("n/a", "nan", "1e999")
         ),
         *((with_cell(4, 2, cell), "row 4, column 'depth'") for cell in ("1_000", "1,5", "5%", "1.2.3", "-")),
-        (with_cell(5, 3, "#N/A"), "row 5, column 'kind': '#N/A' is no class name"),
+        *(
+            (CLEAN.replace("red", cell), "row 4, column 'kind': .* stands for a missing label")
+            for cell in ("#N/A", "NA", "<NA>", "NULL", "?", "-")
+        ),
         (with_cell(5, 3, "Red"), "row 5, column 'kind': 'Red' is elsewhere written 'red'"),
         (CLEAN + "1,2,3,Total\n", "row 32, column 'kind': 'Total' is the only row of its class"),
         (CLEAN + "1,2\n", "row 32, column 'depth': the cell is empty"),
@@ -136,6 +139,14 @@ def test_a_row_whose_class_is_spelt_like_the_target_is_not_the_header(read):
     np.testing.assert_allclose(read(as_text(rows), "Red").features, FEATURES[::-1])
 
 
+@pytest.mark.parametrize("classes", [["K", "Li", "Na"], ["Mild", "None", "Severe"], ["+", "-", "0"]])
+def test_classes_that_only_look_like_gaps(read, classes):
+    assert (
+        read(as_text([HEADER, *([*row[:3], classes[i % 3]] for i, row in enumerate(ROWS))])).classes
+        == classes
+    )
+
+
 def test_numeric_targets(read):
     def with_targets(cells, **options):
         return read(as_text([HEADER, *([*row[:3], cells[i % 3]] for i, row in enumerate(ROWS))]), **options)
@@ -145,7 +156,7 @@ def test_numeric_targets(read):
     assert with_targets(["10", "2", "-1"], target_type="values").targets[:3, 0].tolist() == [10, 2, -1]
     assert with_targets(["10", "2.5", "-1"]).targets[:3, 0].tolist() == [10, 2.5, -1]
     assert read(CLEAN, ["width", "depth"], ignore="kind").n_outputs == 2
-    for cells in (["1", "2", "NA"], ["1.5", "2", "two"]):
+    for cells in (["1", "2", "NA"], ["1", "2", "None"], ["1.5", "2", "two"]):
         with pytest.raises(ValueError, match="row 4, column 'kind'"):
             with_targets(cells)
 
@@ -307,7 +318,26 @@ def test_quantum_states(tmp_path, capsys):
         StateFileData(path)
 
 
-def test_an_empty_label_in_an_archive_is_no_class(tmp_path):
-    np.savez(tmp_path / "data.npz", features=np.eye(30), targets=["a", "b", " "] * 10)
-    with pytest.raises(ValueError, match=r"label at \[2\] is empty"):
-        FileData(tmp_path / "data.npz").setup("fit")
+@pytest.mark.parametrize("gap", [" ", "nan", "NA"])
+def test_a_missing_label_in_an_archive_is_no_class(tmp_path, gap):
+    np.savez(tmp_path / "data.npz", features=np.eye(30), targets=["a", "b", gap] * 10)
+    with pytest.raises(ValueError, match=r"targets\[2\].* missing label"):
+        FileData(tmp_path / "data.npz")
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ([[0.5, 0.7], [0.7, 0.5]], r"states\[7\] has the eigenvalue -0.2"),
+        ([[0.5, 0.1j], [0.1j, 0.5]], r"states\[7\] is not Hermitian"),
+        ([[0.5, 0], [0, 0.6]], r"states\[7\] has trace 1.1"),
+    ],
+)
+def test_a_matrix_that_is_no_state_is_refused(tmp_path, state, message):
+    states = np.array([[[0.5, 0.5j], [-0.5j, 0.5]]] * 10, dtype=np.complex64)
+    np.savez(path := tmp_path / "states.npz", states=states, targets=[0, 1] * 5)
+    assert StateFileData(path).n_features == 2
+    states[7] = state
+    np.savez(path, states=states, targets=[0, 1] * 5)
+    with pytest.raises(ValueError, match=message):
+        StateFileData(path)
