@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from ..circuits import limits
 from ..circuits.circuit import Circuit
 from ..layers.base import Layer
 from .extras import qiskits_own_unitary, require
@@ -13,6 +16,8 @@ from .qiskit_import import read_circuit
 
 if TYPE_CHECKING:
     from qiskit import QuantumCircuit
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?(\*/|\Z)", re.DOTALL)
 
 
 def from_qasm(
@@ -23,48 +28,61 @@ def from_qasm(
     The `input` variables of version 3 become weights in the order declared, except those that `inputs` names.
     "x" also names `_x_0_`, `_x_1_` and so on, which is how Qiskit writes a vector. See `from_qiskit`.
     """
-    if not isinstance(text, str) or ";" not in text:
+    if not isinstance(text, str) or ";" not in (code := _COMMENT.sub(" ", text)):
         raise ValueError(
             f"from_qasm takes a program's text, such as Path(file).read_text(), got {text!r:.80}"
         )
+    qiskit = require("qiskit", "qiskit")
+    # Qiskit would first make each bit of a register, however many.
+    for digits in re.findall(r"(?:\[\s*(?=\d+\s*\])|\$)(\d+)", code):
+        limits.QUBITS.check(int(digits[:99]))
     text = text.removeprefix("\ufeff")
-    is_version_2 = re.search(r'^\s*(OPENQASM\s+2|include\s+"qelib1.inc")', text, re.MULTILINE)
-    source, names = (_read_version_2(text), []) if is_version_2 else _read_version_3(text)
-    return read_circuit(source, names, inputs, weights, barriers_end_layers)
-
-
-def _read_version_2(text: str) -> QuantumCircuit:
-    qasm2 = require("qiskit.qasm2", "qiskit")
-    # Qiskit writes more gates than qelib1.inc defines. A program's own definition of such a name must win.
-    own = set(re.findall(r"\bgate\s+(\w+)", re.sub(r"//.*", "", text)))
-    known = [each for each in qasm2.LEGACY_CUSTOM_INSTRUCTIONS if each.name not in own]
+    if re.search(r'\bOPENQASM\s+2|\binclude\s+"qelib1.inc"', code):
+        source, names = _read_version_2(text, own_gates=re.findall(r"\bgate\s+(\w+)", code)), list[str]()
+    else:
+        source, names = _read_version_3(text)
+    if not source.num_qubits:
+        raise ValueError("the OpenQASM program declares no qubits")
     try:
+        return read_circuit(source, names, inputs, weights, barriers_end_layers)
+    except (qiskit.QiskitError, RecursionError) as error:  # a gate's body is worked out only when it is used
+        raise ValueError(f"a gate that the OpenQASM program defines cannot be run: {error}") from None
+
+
+def _read_version_2(text: str, own_gates: list[str]) -> QuantumCircuit:
+    from qiskit import qasm2
+
+    # Qiskit writes more gates than qelib1.inc defines. A program's own definition of such a name must win.
+    known = [each for each in qasm2.LEGACY_CUSTOM_INSTRUCTIONS if each.name not in own_gates]
+    with _reading(2):
         return qasm2.loads(
             text, include_path=(), custom_instructions=known, custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL
         )
-    except qasm2.QASM2Error as error:
-        raise ValueError(f"the text is not valid OpenQASM 2: {error.message}") from None
 
 
 def _read_version_3(text: str) -> tuple[QuantumCircuit, list[str]]:
     importer, openqasm3 = require("qiskit_qasm3_import", "qiskit"), require("openqasm3", "qiskit")
-    try:
-        program = openqasm3.parse(text)
-    except openqasm3.parser.QASM3ParsingError as error:
-        raise ValueError(f"the text is not valid OpenQASM 3: {_syntax_fault(error)}") from None
-    try:
-        source = importer.convert(program)
-    except importer.ConversionError as error:
-        raise ValueError(f"Qiskit cannot read this OpenQASM 3 program, at line and column {error}") from None
+    with _reading(3):
+        source = importer.convert(program := openqasm3.parse(text))
     declarations = (each for each in program.statements if isinstance(each, openqasm3.ast.IODeclaration))
     return source, [each.identifier.name for each in declarations]
 
 
-def _syntax_fault(error: Exception) -> str:
-    """The parser's error is often empty, and keeps the place in its cause."""
-    causes = error.__cause__.args if error.__cause__ else ()
-    token = getattr(causes[0], "offendingToken", None) if causes else None
-    return f"line {token.line} has an unexpected {token.text!r}" if token else str(error)
+@contextmanager
+def _reading(version: int) -> Iterator[None]:
+    """Besides their own errors, Qiskit's readers let through whatever a bad index or angle raises."""
+    try:
+        yield
+    except Exception as error:
+        # The syntax error of version 3 is often empty, and keeps the place in its cause.
+        causes = error.__cause__.args if error.__cause__ else ()
+        token = getattr(causes[0], "offendingToken", None) if causes else None
+        fault = (
+            f"line {token.line} has an unexpected {token.text!r}"
+            if token
+            else getattr(error, "message", error)
+        )
+        raise ValueError(f"Qiskit cannot read this as OpenQASM {version}: {fault}") from None
 
 
 @qiskits_own_unitary()

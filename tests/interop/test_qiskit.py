@@ -321,6 +321,10 @@ def test_a_qasm_2_programs_own_gate_wins_over_qiskits():
         ("OPENQASM 3;\nqubit q;\nU(0, 0 q;", "line 3"),
         ("OPENQASM 3; qubit q; spin q;", "'spin' is not defined"),
         ("OPENQASM 2.0; qreg q[1]; creg c[1]; if (c == 1) U(0, 0, 0) q[0];", "control flow"),
+        ("OPENQASM 2.0; qreg q[999999999];", "limit is 4,096 qubits"),
+        ("OPENQASM 3; U(0, 0, 0) $999999999;", "limit is 4,096 qubits"),
+        ("OPENQASM 3; // qubit q;", "declares no qubits"),
+        ("OPENQASM 2.0; qreg q[1]; gate g(t) a { U(1 / t, 0, 0) a; } g(0) q;", "defines cannot be run.*zero"),
     ],
 )
 def test_bad_qasm(text, message):
@@ -332,9 +336,9 @@ def test_optional_packages_load_late_and_say_how_to_install():
     script = """
 import sys
 import hybridqnn as hq
+c = hq.Circuit(1)
 print(sorted({"qiskit", "qiskit_aer", "qiskit_ibm_runtime", "pennylane", "pandas"} & set(sys.modules)))
 sys.modules.update(qiskit=None, pennylane=None)
-c = hq.Circuit(1)
 for call in (hq.from_qiskit, hq.to_qiskit, hq.to_qasm, hq.noise_from_qiskit, hq.from_pennylane,
              lambda c: hq.from_qasm("OPENQASM 2.0;"), lambda c: hq.transpile(c, "manila")):
     try:
