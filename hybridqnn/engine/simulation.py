@@ -33,22 +33,19 @@ class Simulation:
         self.n_qubits, self.readout, self.start = circuit.n_qubits, readout, Start(circuit)
         self.steps = list(narrowed(step for op in circuit.instructions for step in op.steps()))
         self.is_pure = self.start.is_pure and all(map(is_unitary, self.steps))
-        self._chosen: dict[tuple[int, bool, int], Plan] = {}
+        self._chosen: dict[tuple, Plan] = {}
 
     def __call__(self, batch: Batch) -> Tensor:
-        key = (
-            batch.rows,
-            batch.weight.ndim == 1,
-            memory.allowance(batch.weight.device) // batch.dtype.itemsize,
-        )
+        key = batch.rows, batch.weight.ndim == 1, batch.dtype, batch.weight.device, memory.budget()
         if (plan := self._chosen.get(key)) is None:
-            plan = self._chosen[key] = self.choose(*key)
+            plan = self._chosen[key] = self.choose(*key[:4])
         return plan(batch)
 
-    def choose(self, rows: int, shared_weights: bool, allowed: int) -> Plan:
-        """The quickest plan that holds at most `allowed` numbers, in pieces if need be."""
+    def choose(self, rows: int, shared_weights: bool, dtype: torch.dtype, device: torch.device) -> Plan:
+        """The quickest plan that stays within the memory budget, in pieces if need be."""
         if self.forward.seconds(rows) < _WORTH_A_CHOICE or not rows:
             return self.forward
+        allowed = memory.allowance(device) // dtype.itemsize
         plans: list[Plan | None] = [self.forward, self.state_vector, self.cone_by_cone]
         if shared_weights and rows > 1 and self.backward and 2 * self.backward.held(1) <= allowed:
             plans.append(self.backward)  # its observables cannot be taken in pieces
@@ -56,6 +53,8 @@ class Simulation:
         length = rows
         while length > 1 and plan.held(length) > allowed:
             length = (length + 1) // 2
+        if device.type == "cpu":
+            memory.require(plan.held(length) * dtype.itemsize, "the simulation")
         return plan if length == rows else InPieces(plan, length)
 
     @cached_property

@@ -2,38 +2,34 @@
 
 from __future__ import annotations
 
-import sys
-from functools import cache
 from itertools import product
-from typing import Any
 
 import numpy as np
 import torch
-from numba.core import event
 from torch import Tensor
 
 from .. import memory
 from ..program import Program
-from ..tape import Tape
-from .kernels import Call, Workspace, execute
-from .launch import launch_for
+from .kernels import Call
+from .launch import Launch, launches_for
 from .threads import run_all
-from .workspaces import NOTHING, abandon, aligned, kept, workspaces
+from .workspaces import abandon, aligned, kept, workspaces
 
-_DTYPES: dict[torch.dtype, np.dtype] = {
-    torch.float32: np.dtype(np.float32),
-    torch.float64: np.dtype(np.float64),
-}
+_NOTHING = np.zeros((1, 0))
 
 
 def forward(
     program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int, ticket: object
 ) -> Tensor:
-    target = _new_states(rows, program.target_size, source.dtype)
-    outward = launch_for(program, "outward", rows, target.dtype) if ticket and rows == 1 else None
-    launch = outward or launch_for(program, "forward", rows, target.dtype)
-    _run(launch, _numbers(x), _numbers(weight), _array(source), target, target)
-    kept.left = (ticket, launch.sizes) if outward else None
+    launches = launches_for(program, rows, source.dtype)
+    halves = launches.halves if ticket else None
+    launch = halves[0] if halves else launches.forward
+    target = _new_states(rows, program.target_size, launch)
+    _run(
+        launch, Call(_numbers(x), _numbers(weight), _array(source), target, target, launch.rows_per_job, 0, 1)
+    )
+    if halves:
+        kept.left = ticket, launches
     return torch.from_numpy(target)
 
 
@@ -47,18 +43,18 @@ def backward(
     ticket: object,
 ) -> tuple[Tensor | None, Tensor, Tensor | None]:
     """The gradients of `x`, `weight` and, if asked for, `source`, from that of the result."""
-    of_result = _array(gradient)
-    of_source = _new_states(len(of_result) * for_source, program.source_size, source.dtype)
-    launch = launch_for(program, "backward", len(of_result), of_result.dtype)
-    if kept.left == (ticket, launch.sizes):
-        launch = launch_for(program, "homeward", 1, of_result.dtype) or launch
-    first, *others = _run(
-        launch, _numbers(x), _numbers(weight), _array(source), of_result, of_source, gradients=True
+    of_result, xs, weights = _array(gradient), _numbers(x), _numbers(weight)
+    launches = launches_for(program, len(of_result), source.dtype)
+    halves = launches.halves if kept.left == (ticket, launches) else None
+    launch = halves[1] if halves else launches.backward
+    of_source = _new_states(len(of_result), program.source_size, launch) if for_source else of_result[:0]
+    of_x, of_weight = np.zeros(xs.shape), np.zeros(weights.shape)
+    _run(
+        launch,
+        Call(xs, weights, _array(source), of_result, of_source, launch.rows_per_job, 0, 1),
+        of_x,
+        of_weight,
     )
-    of_x, of_weight = first.x_gradient, first.weight_gradient
-    for work in others:
-        of_x += work.x_gradient
-        of_weight += work.weight_gradient
     return (
         None if x is None else _like(of_x, x),
         _like(of_weight, weight),
@@ -70,19 +66,21 @@ def tangents(
     program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int, along: range
 ) -> Tensor:
     """The derivatives (rows, directions, entries) along the columns of `x`, then of `weight`, in `along`."""
-    target = _new_states(rows * len(along), program.target_size, source.dtype)
-    launch = launch_for(program, "tangents", len(target), target.dtype)
-    _run(launch, _numbers(x), _numbers(weight), _array(source), target, target, along)
+    launch = launches_for(program, rows * len(along), source.dtype).tangents
+    target = _new_states(rows * len(along), program.target_size, launch)
+    given = _numbers(x), _numbers(weight), _array(source)
+    _run(launch, Call(*given, target, target, launch.rows_per_job, along.start, len(along)))
     return torch.from_numpy(target).view(rows, len(along), program.target_size)
 
 
-def _array(tensor: Tensor, dtype: Any = None) -> np.ndarray:
-    array = np.ascontiguousarray(tensor.numpy(force=True), dtype)
-    return array if array.ndim == 2 else array[None]
+def _array(tensor: Tensor) -> np.ndarray:
+    return np.array(tensor.numpy(force=True), copy=None, order="C", ndmin=2)
 
 
 def _numbers(tensor: Tensor | None) -> np.ndarray:
-    return NOTHING if tensor is None else _array(tensor, np.float64)
+    if tensor is None:
+        return _NOTHING
+    return np.array(tensor.numpy(force=True), np.float64, copy=None, order="C", ndmin=2)
 
 
 def _like(gradient: np.ndarray, tensor: Tensor) -> Tensor:
@@ -90,69 +88,33 @@ def _like(gradient: np.ndarray, tensor: Tensor) -> Tensor:
     return torch.from_numpy(array.astype(np.float32) if tensor.dtype is torch.float32 else array)
 
 
-def _new_states(rows: int, entries: int, dtype: torch.dtype) -> np.ndarray:
+def _new_states(rows: int, entries: int, launch: Launch) -> np.ndarray:
+    dtype = launch.sizes.dtype
     if rows * entries < 1 << 14:
-        return np.empty((rows, entries), _DTYPES[dtype])
-    memory.require(n_bytes := rows * entries * dtype.itemsize, "the result")
-    return aligned(n_bytes).view(_DTYPES[dtype]).reshape(rows, entries)
+        return np.empty((rows, entries), dtype)
+    n_bytes = rows * entries * dtype.itemsize
+    memory.require(n_bytes + launch.sizes.n_bytes, "the simulation with its result")
+    return aligned(n_bytes).view(dtype).reshape(rows, entries)
 
 
-def _run(
-    launch: Any,
-    x: np.ndarray,
-    weight: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    of_source: np.ndarray,
-    along: range = range(1),
-    gradients: bool = False,
-) -> list[Workspace]:
-    tape, tables, moves, rows_per_job, bounds, sizes = launch
-    _compile(target.dtype)
-    call = Call(x, weight, source, target, of_source, len(target), rows_per_job, along.start, len(along))
+def _run(launch: Launch, call: Call, of_x: np.ndarray = _NOTHING, of_weight: np.ndarray = _NOTHING) -> None:
+    """Make the launch's moves. A backward pass adds its gradients to `of_x` and `of_weight`."""
+    kernel, tape, tables, moves, _, bounds, sizes = launch
     works = workspaces(sizes)
-    if gradients:
-        works = [Workspace(*work[:4], np.zeros(x.shape), np.zeros(weight.shape)) for work in works]
     if len(works) == 1:
-        execute(tape, tables, call, works[0], moves, 0, bounds[-1], 0, 1)
-        return works
+        kernel(tape, tables, call, works[0], of_x, of_weight, moves, 0, bounds[-1], 0, 1)
+        return
+    parts = [(of_x, of_weight), *((np.zeros(of_x.shape), np.zeros(of_weight.shape)) for _ in works[1:])]
+    threads = [(tape, tables, call, work, *part) for work, part in zip(works, parts, strict=True)]
     try:
         if sizes.shared:
             for job, move in product(range(bounds[-1]), moves[:, None]):
-                run_all(
-                    execute,
-                    [(tape, tables, call, w, move, job, job + 1, i, len(works)) for i, w in enumerate(works)],
-                )
+                run_all(kernel, [(*own, move, job, job + 1, i, len(works)) for i, own in enumerate(threads)])
         else:
-            run_all(
-                execute,
-                [(tape, tables, call, w, moves, *bounds[i : i + 2], 0, 1) for i, w in enumerate(works)],
-            )
+            run_all(kernel, [(*own, moves, *bounds[i : i + 2], 0, 1) for i, own in enumerate(threads)])
     except BaseException:  # after an interrupt the other threads may still be writing
         abandon()
         raise
-    return works
-
-
-class _Announcer(event.Listener):
-    def __init__(self, dtype: np.dtype) -> None:
-        self.dtype = dtype
-
-    def on_start(self, started: event.Event) -> None:
-        if started.data["dispatcher"] is execute:
-            print(
-                f"hybridqnn: compiling the {self.dtype} kernels, once for this installation", file=sys.stderr
-            )
-
-    def on_end(self, ended: event.Event) -> None:
-        pass
-
-
-@cache
-def _compile(dtype: np.dtype) -> None:
-    """Load the kernel from Numba's cache, or compile it and say so, by running it on no jobs."""
-    tape, tables, moves, _, _, sizes = launch_for(Program([], Tape(), {}, {}), "forward", 1, dtype)
-    states = np.empty((0, 1), dtype)
-    call = Call(NOTHING, NOTHING, states, states, states, 0, 1, 0, 1)
-    with event.install_listener("numba:compile", _Announcer(dtype)):
-        execute(tape, tables, call, workspaces(sizes)[0], moves, 0, 0, 0, 1)
+    for more_x, more_weight in parts[1:]:
+        of_x += more_x
+        of_weight += more_weight

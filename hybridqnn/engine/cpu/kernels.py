@@ -16,7 +16,7 @@ from ..tape import FlatTape
 from . import tiling as t
 from .jit import OPTIONS, inlined, inner, plain
 from .simd import cast, gather, item, lanes, load, scatter, splat, store
-from .tape_kernels import evaluate, fill, pull_back, push_forward
+from .tape_kernels import clear, evaluate, pull_back, push_forward
 from .tiling import Tables
 
 PUSH, EVALUATE, CLEAR, SEED, COLLECT = range(2, 7)
@@ -31,7 +31,6 @@ class Call(NamedTuple):
     source: np.ndarray
     target: np.ndarray  # the result, or in a backward pass its gradient
     source_gradient: np.ndarray  # without rows if it is not wanted
-    rows: int
     rows_per_job: int
     first_direction: int
     n_directions: int  # rows for each sample
@@ -44,8 +43,6 @@ class Workspace(NamedTuple):
     scratch: np.ndarray
     registers: np.ndarray  # rows: values, slopes, derivatives, and one for a mask of the lanes in use
     indices: np.ndarray  # rows as named below
-    x_gradient: np.ndarray
-    weight_gradient: np.ndarray
 
 
 VALUES, SLOPES, DERIVATIVES, MASK = range(4)
@@ -244,7 +241,11 @@ def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
     adjoint, spare = no, tables.buffer
     _transfer(tables, call, work, stage, tile, move[3], yes, adjoint, no)
     across = call.rows_per_job > 1
-    used = call.rows - work.indices[ROW, 0] if across else tables.passes[stage, t.SPECTATORS] - tile * width
+    used = (
+        len(call.target) - work.indices[ROW, 0]
+        if across
+        else tables.passes[stage, t.SPECTATORS] - tile * width
+    )
     if used < width:  # repeated lanes must not count twice
         for lane in range(width):
             work.registers[MASK, lane] = lane < used
@@ -282,6 +283,8 @@ def execute(
     tables: Tables,
     call: Call,
     work: Workspace,
+    x_gradient: np.ndarray,
+    weight_gradient: np.ndarray,
     moves: np.ndarray,
     first_job: int,
     end_job: int,
@@ -293,21 +296,20 @@ def execute(
     values, slopes, derivatives = work.registers[VALUES], work.registers[SLOPES], work.registers[DERIVATIVES]
     samples, directions = work.indices[SAMPLE], work.indices[DIRECTION]
     for job in range(first_job, end_job):
+        # Weights that all rows share go through the tape once: forward in the first job, back in the last.
+        first, last = (len(call.weight) > 1 or job == first_job), (len(call.weight) > 1 or job == end_job - 1)
         for lane in range(width):
-            row = min(job * call.rows_per_job + lane % call.rows_per_job, call.rows - 1)
+            row = min(job * call.rows_per_job + lane % call.rows_per_job, len(call.target) - 1)
             work.indices[ROW, lane], samples[lane] = row, row // call.n_directions
             directions[lane] = call.first_direction + row % call.n_directions
         for m in range(len(moves)):
             move = moves[m]
             if move[0] == EVALUATE:
-                known = job > first_job and len(call.weight) == 1
-                evaluate(tape, call.x, call.weight, known, samples, values, slopes, like)
+                evaluate(tape, call.x, call.weight, first, samples, values, slopes, like)
             elif move[0] == CLEAR:
-                fill(derivatives, plain(0), len(derivatives), like)
+                clear(tape, first, derivatives, like)
             elif move[0] == COLLECT:
-                pull_back(
-                    tape, work.x_gradient, work.weight_gradient, samples, values, slopes, derivatives, like
-                )
+                pull_back(tape, x_gradient, weight_gradient, last, samples, values, slopes, derivatives, like)
             elif move[0] == SEED:
                 push_forward(tape, directions, call.x.shape[1], values, slopes, derivatives, like)
                 _find_span(tables, work)

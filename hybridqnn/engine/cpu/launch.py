@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from .. import memory
 from ..program import Program
 from ..schedule import ADVANCE, LEAST_SLOTS, RETREAT, TARGET, backward_moves, forward_slots
 from ..tape import FlatTape
+from .compiling import kernel_for
 from .kernels import CLEAR, COLLECT, EVALUATE, PUSH, SEED
 from .simd import VECTOR_BYTES
 from .tiling import TILE, Tables, Tiling, tile
@@ -20,11 +23,13 @@ THREADED_CALL = 500_000
 THREADED_PASS = 400_000
 """Blocks of work from which waking a thread pays: in a whole call, and in each pass of one large state."""
 
-Mode = Literal["forward", "backward", "tangents", "outward", "homeward"]
-"""The last two are a backward pass cut in two: a forward pass that leaves its checkpoints, and the rest."""
+_DTYPES: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
+
+Mode = Literal["forward", "backward", "tangents"]
 
 
 class Launch(NamedTuple):
+    kernel: Callable[..., None]
     tape: FlatTape
     tables: Tables
     moves: np.ndarray
@@ -33,28 +38,45 @@ class Launch(NamedTuple):
     sizes: Sizes
 
 
-def launch_for(program: Program, mode: Mode, rows: int, dtype: np.dtype) -> Any:
-    key = mode, rows, dtype, torch.get_num_threads(), memory.budget()
-    if key not in program.compiled:
-        program.compiled[key] = (_halve if mode in ("outward", "homeward") else _decide)(program, *key[:4])
-    return program.compiled[key]
+class Launches:
+    """A program's launches for one batch size, each decided when it is first needed."""
+
+    def __init__(self, program: Program, rows: int, dtype: torch.dtype, threads: int) -> None:
+        self._decide = partial(_decide, program, rows, _DTYPES[dtype], threads)
+        least = program.peak * dtype.itemsize * LEAST_SLOTS
+        self._may_halve = rows == 1 and least <= min(KEPT_BYTES, memory.allowance())
+
+    @cached_property
+    def forward(self) -> Launch:
+        return self._decide("forward")
+
+    @cached_property
+    def backward(self) -> Launch:
+        return self._decide("backward")
+
+    @cached_property
+    def tangents(self) -> Launch:
+        return self._decide("tangents")
+
+    @cached_property
+    def halves(self) -> tuple[Launch, Launch] | None:
+        """One sample's backward pass cut in two: a forward pass that leaves its checkpoints, and the rest."""
+        if not self._may_halve or (whole := self.backward).sizes.n_bytes > KEPT_BYTES:
+            return None
+        turn = int(np.argmax(whole.moves[:, 0] == RETREAT))
+        _, last_pass, state, *_ = whole.moves[turn]
+        outward = np.vstack([whole.moves[:turn], (ADVANCE, last_pass, state, TARGET, 0, 0)])
+        return whole._replace(moves=outward), whole._replace(moves=whole.moves[turn:])
 
 
-def _halve(program: Program, mode: Mode, rows: int, dtype: np.dtype, threads: int) -> Launch | None:
-    """One half of a single job's backward pass, or None if its checkpoints are too large to be kept."""
-    if program.peak * dtype.itemsize * LEAST_SLOTS > min(KEPT_BYTES, memory.allowance()):
-        return None
-    whole = launch_for(program, "backward", rows, dtype)
-    if whole.sizes.n_bytes > KEPT_BYTES:
-        return None
-    turn = int(np.argmax(whole.moves[:, 0] == RETREAT))
-    if mode == "homeward":
-        return whole._replace(moves=whole.moves[turn:])
-    _, last_pass, state, *_ = whole.moves[turn]
-    return whole._replace(moves=np.vstack([whole.moves[:turn], (ADVANCE, last_pass, state, TARGET, 0, 0)]))
+def launches_for(program: Program, rows: int, dtype: torch.dtype) -> Launches:
+    key = rows, dtype, torch.get_num_threads(), memory.budget()
+    if (launches := program.compiled.get(key)) is None:
+        launches = program.compiled[key] = Launches(program, *key[:3])
+    return launches
 
 
-def _decide(program: Program, mode: Mode, rows: int, dtype: np.dtype, threads: int) -> Launch:
+def _decide(program: Program, rows: int, dtype: np.dtype, threads: int, mode: Mode) -> Launch:
     lanes = VECTOR_BYTES // dtype.itemsize
     # Lanes across samples need no shuffling, but make the state larger by their number.
     across = program.peak <= TILE // 16 or (program.peak <= TILE and 2 * rows >= lanes)
@@ -83,7 +105,8 @@ def _decide(program: Program, mode: Mode, rows: int, dtype: np.dtype, threads: i
     n_registers = 1 + len(tape.inputs) + len(tape.weights) + len(tape.functions)
     sizes = Sizes(dtype, threads, shared, n_slots, slot, tiling.scratch, n_registers)
     bounds = [n_jobs * i // threads for i in range(threads + 1)]
-    return Launch(tape, tiling.tables, _moves(mode, tiling.in_place, n_slots), rows_per_job, bounds, sizes)
+    tables, moves = tiling.tables, _moves(mode, tiling.in_place, n_slots)
+    return Launch(kernel_for(tape, tables, dtype), tape, tables, moves, rows_per_job, bounds, sizes)
 
 
 def _moves(mode: Mode, in_place: tuple[bool, ...], n_slots: int) -> np.ndarray:

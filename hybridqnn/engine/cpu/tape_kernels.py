@@ -40,12 +40,6 @@ def _function(code: int, x: float) -> tuple[float, float]:
     return math.atan(x), 1 / (1 + x * x)
 
 
-@inner
-def fill(array: np.ndarray, start: int, end: int, like: np.ndarray) -> None:
-    for at in range(start, end, lanes(like)):
-        store(array, at, splat(0.0, like))
-
-
 @inlined
 def _products(tape: FlatTape, result: int) -> range:
     return range(item(tape.starts, result), item(tape.starts, result + 1))
@@ -66,7 +60,7 @@ def evaluate(
     tape: FlatTape,
     x: np.ndarray,
     weight: np.ndarray,
-    weights_known: bool,
+    with_weights: bool,
     samples: np.ndarray,
     values: np.ndarray,
     slopes: np.ndarray,
@@ -74,7 +68,7 @@ def evaluate(
 ) -> None:
     """Fill the registers for the sample of each lane, and note each function's slope.
 
-    With `weights_known`, what depends on weights alone is left as the job before had it.
+    Without `with_weights`, what depends on weights alone is left as the job before had it.
     """
     width = at = lanes(like)
     store(values, 0, splat(1.0, like))
@@ -86,7 +80,7 @@ def evaluate(
             else:
                 store(values, at, splat(given[0, columns[k]], like))
             at += width
-    for i in range(tape.n_weights_only if weights_known else 0, len(tape.functions)):
+    for i in range(0 if with_weights else tape.n_weights_only, len(tape.functions)):
         total, here, function = splat(0.0, like), at + i * width, item(tape.functions, i)
         for k in _products(tape, i):
             scale, a, b = _product(tape, k, like)
@@ -102,20 +96,31 @@ def evaluate(
 
 
 @inner
+def clear(tape: FlatTape, with_weights: bool, adjoints: np.ndarray, like: np.ndarray) -> None:
+    """Set adjoints to 0. Without `with_weights`, those of what depends on weights alone go on adding up."""
+    weights = 1 + len(tape.inputs)
+    others = weights if with_weights else weights + len(tape.weights) + tape.n_weights_only
+    for start, end in ((plain(0), weights), (others, len(adjoints) // lanes(like))):
+        for register in range(start, end):
+            store(adjoints, register * lanes(like), splat(0.0, like))
+
+
+@inner
 def pull_back(
     tape: FlatTape,
     x_gradient: np.ndarray,
     weight_gradient: np.ndarray,
+    with_weights: bool,
     samples: np.ndarray,
     values: np.ndarray,
     slopes: np.ndarray,
     adjoints: np.ndarray,
     like: np.ndarray,
 ) -> None:
-    """Take the registers' adjoints back to the inputs and weights, and add them to the gradients."""
+    """Take the registers' adjoints back to the inputs, and `with_weights` to those too, and add them to the gradients."""
     width = lanes(like)
     first = 1 + len(tape.inputs) + len(tape.weights)
-    for i in range(len(tape.functions) - 1, -1, -1):
+    for i in range(len(tape.functions) - 1, -1 if with_weights else tape.n_weights_only - 1, -1):
         adjoint = load(adjoints, (first + i) * width, like)
         if item(tape.functions, i) != IDENTITY:
             adjoint = adjoint * load(slopes, (first + i) * width, like)
@@ -130,6 +135,8 @@ def pull_back(
             row = gradient[samples[lane] if len(gradient) > 1 else 0]
             for k in range(len(columns)):
                 row[np.uint64(item(columns, k))] += item(adjoints, at + k * width + lane)
+        if not with_weights:
+            break
         at += len(columns) * width
 
 

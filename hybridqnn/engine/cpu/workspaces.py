@@ -14,8 +14,6 @@ from .simd import VECTOR_BYTES
 KEPT_BYTES = 1 << 28
 """The largest buffer that is kept for the calling thread's next call."""
 
-NOTHING = np.zeros((1, 0))
-
 
 class Sizes(NamedTuple):
     dtype: np.dtype
@@ -48,9 +46,7 @@ class _Kept(threading.local):
     def __init__(self) -> None:
         self.buffer = np.empty(0, np.uint8)
         self.carved: dict[Sizes, list[Workspace]] = {}
-        self.left: tuple[object, Sizes] | None = (
-            None  # by the forward pass whose states are still in the buffer
-        )
+        self.left: object = None  # marks the forward pass whose states are still in the buffer
 
 
 kept = _Kept()
@@ -83,7 +79,7 @@ def workspaces(sizes: Sizes) -> list[Workspace]:
     ]
     own = arrays[-3 * threads :]
     works = [
-        Workspace(arrays[0 if shared else i], own[3 * i][0], own[3 * i + 1], own[3 * i + 2], NOTHING, NOTHING)
+        Workspace(arrays[0 if shared else i], own[3 * i][0], own[3 * i + 1], own[3 * i + 2])
         for i in range(threads)
     ]
     if ends[-1] <= KEPT_BYTES:

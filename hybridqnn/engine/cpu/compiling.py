@@ -1,0 +1,41 @@
+"""Loads the kernel from Numba's cache, or compiles it and says so."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+from numba import typeof
+from numba.core import event
+
+from ..tape import FlatTape
+from .kernels import Call, Workspace, execute
+from .tiling import Tables
+
+
+def kernel_for(tape: FlatTape, tables: Tables, dtype: np.dtype) -> Callable[..., None]:
+    """`execute` for these tables, to be called with contiguous arrays of the types below.
+
+    It does not look at the types again, which would take ten times as long as the call itself.
+    """
+    numbers, states, integers = np.empty((0, 0)), np.empty((0, 0), dtype), np.empty((0, 0), np.int64)
+    call = Call(numbers, numbers, states, states, states, 0, 0, 0)
+    work = Workspace(states, states.ravel(), numbers, integers)
+    arguments = tape, tables, call, work, numbers, numbers, integers, 0, 0, 0, 0
+    with event.install_listener("numba:compile", _Announcer(dtype)):
+        return execute.compile(tuple(map(typeof, arguments)))
+
+
+class _Announcer(event.Listener):
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"] is execute:
+            print(
+                f"hybridqnn: compiling the {self.dtype} kernels, once for this installation", file=sys.stderr
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
