@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..circuits.checks import as_count
+from ..layers.arguments import check_finite
 from ..layers.base import Layer
 from . import points
 
@@ -35,12 +37,15 @@ class GradientVariance:
     @classmethod
     def of(cls, gradients: Tensor, layer: Layer) -> GradientVariance:
         """Summarise gradients of shape (N, M) with respect to `layer.weight`."""
-        gradients, n = gradients.detach().cpu().double(), len(gradients)
-        squares = (gradients - gradients.mean(0)) ** 2 * (n / (n - 1))
-        per_weight, per_sample = squares.mean(0), squares.mean(1)
-        depths = torch.as_tensor(layer.weight_layers)
-        by_layer = {depth: per_weight[depths == depth].mean().item() for depth in depths.unique().tolist()}
-        return cls(per_weight, per_sample.mean().item(), per_sample.std().item() / math.sqrt(n), by_layer, n)
+        rows, (n, m) = gradients.double().numpy(force=True), gradients.shape
+        squares = np.square(rows - rows.sum(0) / n)
+        per_weight, per_sample = squares.sum(0) / (n - 1), squares.sum(1) * (n / (n - 1) / m)
+        mean = float(per_weight.sum() / m)
+        error = math.hypot(*(per_sample - mean).tolist()) / math.sqrt(n * (n - 1))
+        depths = layer.weight_layers
+        totals = enumerate(zip(np.bincount(depths, per_weight).tolist(), np.bincount(depths).tolist(), strict=True))
+        by_layer = {depth: total / count for depth, (total, count) in totals if count}
+        return cls(torch.from_numpy(per_weight), mean, error, by_layer, n)
 
 
 def gradient_variance(
@@ -56,8 +61,9 @@ def gradient_variance(
     C is the mean of `loss(layer(x))`. `loss` sees the outputs of one draw, and may hold classical layers and
     targets; the default is `layer.mean_measurement`. All draws go through the layer in one call.
     """
+    seed = as_count(seed, "seed", least=0)
     with differentiable(), own_randomness(layer, seed + 1):  # not the stream that draws the weights
-        x = layer.as_input(_fresh(x))
+        x = _fresh(points.inputs(layer, x))
         weights = random_weights(layer, n_samples, seed)
         outputs = layer(x, weight=points.beside(layer, x, weights))
         costs = map_rows(loss or layer.mean_measurement, outputs)
@@ -73,7 +79,7 @@ def sample_gradient_variance(
     `loss(outputs)`, or of `loss(outputs, targets)`, on the batch that holds sample i alone.
     """
     with differentiable(), own_randomness(layer, 0):
-        x, targets = None if x is None else layer.as_input(_fresh(x)), _fresh(targets)
+        x, targets = None if x is None else _fresh(layer.as_input(x)), _fresh(targets)
         n_batch_axes = 0 if x is None else x.ndim - len(layer.input_shape or ())
         if n_batch_axes < 1 or len(x) < 2:
             given = None if x is None else tuple(x.shape)
@@ -97,7 +103,7 @@ def random_weights(layer: Layer, n_samples: int, seed: int) -> Tensor:
 
 def repeated_weights(layer: Layer, n_samples: int) -> Tensor:
     """Copies of the current weights, of shape (n_samples, M), each to receive one sample's gradient."""
-    return points.weights(layer, None).to(layer.weight).expand(n_samples, -1).clone().requires_grad_()
+    return points.copies(points.weights(layer, None).to(layer.weight), (n_samples,))
 
 
 def map_rows(cost: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -119,6 +125,7 @@ def row_gradients(costs: Tensor, weights: Tensor) -> Tensor:
     )
     if gradients is None:
         raise ValueError("the loss has no gradient with respect to the layer's weights; is it detached?")
+    check_finite(gradients, "the loss's gradient")
     return gradients
 
 
@@ -132,7 +139,7 @@ def differentiable() -> Iterator[None]:
 @contextmanager
 def own_randomness(layer: Layer, seed: int) -> Iterator[None]:
     """Shots and dropout come from a seeded stream of their own, so that a training's goes on untouched."""
-    devices = [device] if (device := layer.weight.device).type == "cuda" else []
+    devices = [device] if (device := points.check_layer(layer).weight.device).type == "cuda" else []
     with torch.random.fork_rng(devices):
         for generator in (
             torch.default_generator,

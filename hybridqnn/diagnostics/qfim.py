@@ -8,15 +8,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..circuits import limits
 from ..circuits.checks import Wires, as_choice
 from ..engine import memory, real_form
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..layers.base import Layer
+from .points import check_layer
 
 CUTOFF = 1e-14
 """Pairs of the state's eigenvalues whose sum is no more than this count as zero, and are left out."""
 
+_ADVICE = "use fewer inputs, weights or qubits, or wires= for a reduced state"
 _PIECE = 1 << 18
 """Entries to work on at a time, so that the tangents stay in cache between the matrix products."""
 
@@ -47,30 +50,29 @@ def qfim(
         wires: Take the reduced state on these wires.
         wrt: "weight" for the M weights, or "input" for the M input columns, as in sensing.
     """
-    if not isinstance(layer, Layer):
-        raise TypeError(
-            f"qfim takes one quantum layer with that layer's own input, got {type(layer).__name__}"
-        )
     if not 0 <= cutoff < 1:
         raise ValueError(f"cutoff must be at least 0 and below 1, got {cutoff}")
-    batch, leading = layer.batch(x, weight)
+    batch, leading = check_layer(layer).batch(x, weight)
     count = _count(layer, wrt)
+    memory.require(qfim_cost(layer, batch.rows, wires=wires, wrt=wrt).bytes, "the QFIM", _ADVICE)
     x = None if batch.x is None else batch.x.detach().double()
     batch = Batch(x, batch.weight.detach().double(), batch.states, batch.rows, torch.float64)
     derivatives = layer.derivatives(wires).in_blocks
-    memory.require(qfim_cost(layer, batch.rows, wires=wires, wrt=wrt).bytes, "the QFIM")
     result = batch.weight.new_zeros(batch.rows, count, count)
     length = max(1, 8 * _PIECE // (max(count, 1) * derivatives.entries))
     for first in range(0, batch.rows if count else 0, length):
         piece = batch.piece(range(first, min(first + length, batch.rows)))
-        scores = _scores(derivatives, piece, "x" if wrt == "input" else wrt, count, cutoff)
+        layer.check_finite(batch, states := derivatives.states(piece))
+        tangents = derivatives.tangents(piece, "x" if wrt == "input" else wrt, range(count))
+        scores = _scores(derivatives, states, tangents, cutoff)
         result[first : first + length] = scores @ scores.mT
+    layer.check_finite(batch, result)
     return ((result + result.mT) / 2).reshape(*leading, count, count)
 
 
 def qfim_cost(layer: Layer, n_inputs: int = 1, *, wires: Wires | None = None, wrt: str = "weight") -> Cost:
     """An estimate of what `qfim` costs for this many inputs, from the plan alone."""
-    count, derivatives = _count(layer, wrt), layer.derivatives(wires).in_blocks
+    count, derivatives = _count(check_layer(layer), wrt), layer.derivatives(wires).in_blocks
     entries, programs = derivatives.entries, derivatives.plan.programs
     simulation = 32 * sum(program.work for program in programs) * (count + 1)
     rotation = (
@@ -85,20 +87,18 @@ def qfim_cost(layer: Layer, n_inputs: int = 1, *, wires: Wires | None = None, wr
 
 def _count(layer: Layer, wrt: str) -> int:
     if as_choice(wrt, ("weight", "input"), "wrt") == "weight":
-        return layer.weight.shape[-1]
+        return limits.FISHER_SIDE.check(layer.weight.shape[-1])
     if layer.input_shape is None or len(layer.input_shape) > 1:
         raise ValueError("wrt='input' needs a circuit that declares inputs with circuit.inputs")
-    return layer.input_shape[0]
+    return limits.FISHER_SIDE.check(layer.input_shape[0])
 
 
-def _scores(derivatives: Derivatives, batch: Batch, wrt: str, count: int, cutoff: float) -> Tensor:
-    """(rows, M, entries) real vectors whose Gram matrix is the QFIM."""
-    states = derivatives.states(batch)
+def _scores(derivatives: Derivatives, states: Tensor, tangents: Tensor, cutoff: float) -> Tensor:
+    """Turns the (rows, M, entries) tangents, in place, into real vectors whose Gram matrix is the QFIM."""
     score = _PureScore(states) if derivatives.is_pure else _MixedScore(states, derivatives.n_blocks, cutoff)
-    scores = derivatives.tangents(batch, wrt, range(count))
-    for piece in scores.split(max(1, _PIECE // states.numel()), 1):
+    for piece in tangents.split(max(1, _PIECE // states.numel()), 1):
         piece.copy_(score(piece))
-    return scores
+    return tangents
 
 
 class _PureScore:

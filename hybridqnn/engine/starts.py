@@ -75,6 +75,7 @@ class Start:
         return torch.cat([ket.real, ket.imag])[None]
 
     def _encoded(self, batch: Batch) -> Tensor:
+        memory.require(batch.rows * batch.dtype.itemsize << len(self.wires), "the encoded amplitudes")
         if self._columns and batch.x is not None:
             vectors = torch.atleast_2d(batch.x).index_select(1, self._columns.on(batch.x.device)).double()
         else:

@@ -39,6 +39,8 @@ class _Tables(NamedTuple):
 
 def evaluate(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> Tensor:
     """The result, under plain autograd, which keeps every op's input."""
+    if source.is_cpu and torch.is_grad_enabled():
+        memory.require(_kept_bytes(program, source, rows), "a higher derivative, or one by torch.func,")
     tables = _tables(program, source.device)
     state = source
     for step, matrix in zip(tables.steps, _matrices(tables, x, weight, source.dtype), strict=True):
@@ -48,9 +50,11 @@ def evaluate(program: Program, x: Tensor | None, weight: Tensor, source: Tensor,
 
 def fits(program: Program, source: Tensor, rows: int) -> bool:
     """Whether plain autograd stays within the memory budget."""
-    return (len(program.ops) + 3) * program.peak * rows * source.dtype.itemsize <= memory.allowance(
-        source.device
-    )
+    return _kept_bytes(program, source, rows) <= memory.allowance(source.device)
+
+
+def _kept_bytes(program: Program, source: Tensor, rows: int) -> int:
+    return (len(program.ops) + 3) * program.peak * rows * source.dtype.itemsize
 
 
 def forward(

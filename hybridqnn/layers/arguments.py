@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from typing import Any
 
@@ -12,12 +13,14 @@ from torch import Tensor
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp
 from ..circuits.states import is_readable
-from ..circuits.symbols import Expression, Scalar
+from ..circuits.symbols import Expression, Scalar, can_fail
+from ..engine import memory
 from ..engine.batch import Batch
 
 STATE_TOLERANCE = 1e-3
 """How far an input state's trace may be from 1, and its entries from Hermitian."""
 
+_FEW = 1 << 20
 _FULL_PRECISION = (torch.float32, torch.float64)
 
 
@@ -55,7 +58,10 @@ def _is_hermitian(states: Tensor) -> bool:
 
 
 def as_tensor(value: Any, shape: tuple[int, ...], like: Tensor, what: str) -> Tensor:
-    if not isinstance(value, Tensor):
+    is_tensor = isinstance(value, Tensor)
+    if (size := value.numel() if is_tensor else getattr(value, "size", 0)) > _FEW and like.is_cpu:
+        memory.require_batch(size // math.prod(shape), size)  # an expanded array takes no room until it is read
+    if not is_tensor:
         value = torch.tensor(np.array(value), device=like.device)
     if value.shape[-len(shape) :] != shape:
         raise ValueError(f"{what} must have shape {_pattern(shape)}, got {tuple(value.shape)}")
@@ -68,14 +74,19 @@ def as_tensor(value: Any, shape: tuple[int, ...], like: Tensor, what: str) -> Te
             raise ValueError(
                 f"{what} must be real, got {value.dtype}; complex states enter through state_input"
             )
-    if can_check(value) and not _is_finite(value.detach()):
-        index = (~value.isfinite()).nonzero()[0].tolist()
-        raise ValueError(f"{what} holds {value[tuple(index)].item()} at index {index}; it must be finite")
+    check_finite(value, what)
     return value
 
 
-def _is_finite(value: Tensor) -> bool:
-    return math.isfinite(abs(value.sum().item())) or bool(value.isfinite().all())  # the sum is the quick test
+def check_finite(value: Tensor, what: str) -> None:
+    if not is_finite(value):
+        index = (~value.isfinite()).nonzero()[0].tolist()
+        raise ValueError(f"{what} holds {value[tuple(index)].item()} at index {index}; it must be finite")
+
+
+def is_finite(value: Tensor) -> bool:
+    """True also where it cannot be checked. The sum is the quick test."""
+    return not can_check(value) or cmath.isfinite(value.data.sum().item()) or bool(value.isfinite().all())
 
 
 def can_check(tensor: Tensor) -> bool:
@@ -100,6 +111,9 @@ def flatten(
                 f"the leading axes of the input, {tuple(leading)}, and of weight, {tuple(weight.shape[:-1])}, "
                 "must broadcast; for every pair of the two, pass weight[:, None]"
             ) from None
+        if weight.is_cpu:
+            of_x = 0 if x is None else x.shape[-1] ** (1 + are_states)
+            memory.require_batch(rows := math.prod(leading), rows * (weight.shape[-1] + of_x))
         weight = _rows(weight, 1, leading)
         weight = weight[0] if len(weight) == 1 else weight
     if x is not None and (are_states or x.ndim > 2 or len(leading) > 1 or weight.ndim > 1):
@@ -129,9 +143,8 @@ def check_strengths(uses: list[ChannelOp], batch: Batch) -> None:
             op.channel.check(*(batch.value(value).numpy(force=True) for value in op.parameters))
 
 
-def check_domains(expressions: list[Scalar], batch: Batch, result: Tensor) -> None:
-    """If the result is not finite, name the expression that is to blame."""
-    if can_check(result) and not _is_finite(result.detach()):
-        for expression in expressions:
-            if len(rows := (~batch.value(expression).isfinite()).nonzero()):
-                raise ValueError(f"{expression} has no finite value for sample {rows[0].item()}")
+def partial_functions(circuit: Circuit) -> list[Scalar]:
+    """The circuit's expressions that have no finite value for some finite arguments."""
+    amplitudes = circuit.encoding.amplitudes if circuit.encoding else None
+    values = (*(amplitudes or ()), *(value for op in circuit.instructions for value in op.parameters))
+    return list(filter(can_fail, values))

@@ -20,6 +20,7 @@ from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..noise.rules import Noise, as_rules
 from ..noise.scaled import Scaled
+from .arguments import is_finite, partial_functions
 from .shots import Shots, as_shots
 from .strengths import Strengths
 
@@ -141,6 +142,15 @@ class Layer(nn.Module):
     def batch(self, x: Any = None, weight: Any = None) -> tuple[Batch, tuple[int, ...]]:
         """The checked arguments as `derivatives` takes them, and their common leading shape."""
         raise NotImplementedError
+
+    def check_finite(self, batch: Batch, result: Tensor) -> None:
+        """Refuse a result from these arguments that is not finite, naming the expression that is to blame."""
+        if is_finite(result):
+            return
+        for expression in partial_functions(self.noisy_circuit):
+            if len(rows := (~batch.value(expression).isfinite()).nonzero()):
+                raise ValueError(f"{expression} has no finite value for sample {rows[0].item()}")
+        raise ValueError("the result is not finite: an angle, or its derivative, is infinite at this point")
 
     def derivatives(self, wires: Wires | None = None) -> Derivatives:
         """The source of the state's exact derivatives, for arguments from `batch`."""

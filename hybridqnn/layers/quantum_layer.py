@@ -13,7 +13,7 @@ from ..circuits.checks import Wires, as_wires
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, GateOp
 from ..circuits.measurements import State, width
-from ..circuits.symbols import can_fail, symbols_in
+from ..circuits.symbols import symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..noise.readout import confusions
@@ -23,7 +23,7 @@ from .arguments import (
     as_input,
     as_tensor,
     can_check,
-    check_domains,
+    partial_functions,
     check_strengths,
     flatten,
     symbolic_channels,
@@ -46,6 +46,7 @@ class QuantumLayer(Layer):
             gradient is that of the exact values, unless this is a `ParameterShift`.
         init: The first weights: numbers, or a function like those of `torch.nn.init`. The default is uniform
             on [0, 2π).
+        device, dtype: Those of the parameters, as for torch's own layers.
 
     Shapes: (..., n_inputs), or (..., d, d) after `state_input`, to (..., n_outputs), or (..., d, d) for `State`.
     """
@@ -57,6 +58,9 @@ class QuantumLayer(Layer):
         noise: Noise = None,
         shots: Shots = None,
         init: Any = None,
+        *,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(noise, shots)
         if not isinstance(circuit, Circuit):
@@ -66,16 +70,16 @@ class QuantumLayer(Layer):
         self._measurements, self._combines = self.observables.plain, bool(self.observables)
         self._noisy = add_noise(self._circuit, self._noise)
         self._symbolic = symbolic_channels(self._noisy)
-        self._partial = [
-            value for op in self._noisy.instructions for value in op.parameters if can_fail(value)
-        ]
+        self._can_fail = bool(partial_functions(self._noisy))
         self.n_qubits, self._weight_shape = circuit.n_qubits, (circuit.n_weights,)
         self.input_shape = (circuit.n_inputs,) if circuit.n_inputs else None
         if circuit.encoding and circuit.takes_states:
             self.input_shape = (2 ** len(circuit.encoding.wires),) * 2
-        self.weight = nn.Parameter(_initial_weights(circuit.n_weights, init))
-        self.strengths = Strengths(op.channel for op in self._noisy.instructions if isinstance(op, ChannelOp))
-        if self.strengths.channels:
+        self.weight = nn.Parameter(_initial_weights(torch.zeros(circuit.n_weights, device=device, dtype=dtype), init))
+        channels = (op.channel for op in self._noisy.instructions if isinstance(op, ChannelOp))
+        self.strengths = Strengths(channels, self.weight)
+        self._trains_noise = bool(self.strengths.channels)
+        if self._trains_noise:
             self._symbolic += amplified_uses(self.strengths.bind(self._noisy))
         measured = (
             wire for each in self._measurements if not isinstance(each, State) for wire in each.wires or ()
@@ -135,11 +139,13 @@ class QuantumLayer(Layer):
         return self._plans[key]
 
     def batch(self, x: Any = None, weight: Any = None) -> tuple[Batch, tuple[int, ...]]:
-        own, strengths = self.weight, self.strengths
+        return self._batch(x, weight, self.weight)
+
+    def _batch(self, x: Any, weight: Any, own: Tensor) -> tuple[Batch, tuple[int, ...]]:
         x = as_input(x, self.input_shape, own)
         weight = as_tensor(own if weight is None else weight, self._weight_shape, own, "weight")
-        if strengths.channels:
-            weight = strengths.join(weight)
+        if self._trains_noise:
+            weight = self.strengths.join(weight)
         dtype = torch.float64 if own.dtype is torch.float64 else torch.float32
         batch, leading = flatten(x, weight, self._circuit.takes_states, dtype)
         if self._symbolic:
@@ -157,18 +163,18 @@ class QuantumLayer(Layer):
         ):
             with torch.autocast(own.device.type, enabled=False):
                 return self._evaluate(state_wires, x, weight)
-        batch, leading = self.batch(x, weight)
+        batch, leading = self._batch(x, weight, own)
         for hook in self._call_hooks.values():
             hook(self, self.as_input(x))
         result = (self._plans.get(state_wires) or self._plan(state_wires))(batch)
-        if self._partial:
-            check_domains(self._partial, batch, result)
+        if self._can_fail:
+            self.check_finite(batch, result)
         for hook in self._result_hooks.values():
             hook(self, x, weight, result)
         if self._combines and state_wires is None:
             result = self.observables.combine(result)
         if len(leading) != 1:
-            result = result.reshape(*leading, *result.shape[1:])
+            result = result.unflatten(0, leading) if leading else result.squeeze(0)
         return result if own.dtype is batch.dtype or result.is_complex() else result.to(own.dtype)
 
     def _plan(self, state_wires: tuple[int, ...] | None) -> Outputs | SampledOutputs:
@@ -211,8 +217,10 @@ class QuantumLayer(Layer):
         return circuit.n_qubits, gates
 
 
-def _initial_weights(count: int, init: Any) -> Tensor:
-    weights = torch.zeros(count)
+def _initial_weights(weights: Tensor, init: Any) -> Tensor:
+    if not weights.is_floating_point():
+        raise ValueError(f"dtype must be a real floating-point type, got {weights.dtype}")
+    count = len(weights)
     if init is None:
         return weights.uniform_(0, 2 * math.pi)
     values = init(weights) if callable(init) else init
@@ -220,7 +228,7 @@ def _initial_weights(count: int, init: Any) -> Tensor:
         return weights
     if isinstance(values, str):
         raise ValueError(f"init must be numbers, or a function that fills a tensor, got {values!r}")
-    values = torch.as_tensor(values).detach()
+    values = torch.as_tensor(values, dtype=weights.dtype).detach()
     if values.ndim and values.numel() != count:
         raise ValueError(f"init has {values.numel()} values, but the circuit has {count} weights")
     if can_check(values) and not values.isfinite().all():

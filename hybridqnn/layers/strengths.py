@@ -16,6 +16,7 @@ from ..circuits.channels import Channel
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, Instruction
 from ..circuits.symbols import Symbol
+from .arguments import check_finite
 
 
 class Strengths(nn.ParameterList):
@@ -24,9 +25,9 @@ class Strengths(nn.ParameterList):
     It is a scalar, or a vector for a dict (in order of wire) or for a `PauliChannel` with several terms.
     """
 
-    def __init__(self, used: Iterable[Channel] = ()) -> None:
+    def __init__(self, used: Iterable[Channel] = (), like: Tensor | None = None) -> None:
         channels = list(dict.fromkeys(channel for channel in used if channel.trainable))
-        super().__init__(self.new(channel, torch.empty(0)) for channel in channels)
+        super().__init__(self.new(channel, torch.empty(0) if like is None else like) for channel in channels)
         self.channels = channels
 
     @staticmethod
@@ -66,6 +67,8 @@ class Strengths(nn.ParameterList):
         self.project()
         rows = weight.shape[:-1]
         strengths: Iterable[Any] = self._parameters.values()
+        for each in strengths:
+            check_finite(each, "a trainable strength")
         return torch.cat([weight, *(each.expand(*rows, each.numel()) for each in strengths)], -1)
 
     def project(self) -> None:
