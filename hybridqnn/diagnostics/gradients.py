@@ -43,7 +43,9 @@ class GradientVariance:
         mean = float(per_weight.sum() / m)
         error = math.hypot(*(per_sample - mean).tolist()) / math.sqrt(n * (n - 1))
         depths = layer.weight_layers
-        totals = enumerate(zip(np.bincount(depths, per_weight).tolist(), np.bincount(depths).tolist(), strict=True))
+        totals = enumerate(
+            zip(np.bincount(depths, per_weight).tolist(), np.bincount(depths).tolist(), strict=True)
+        )
         by_layer = {depth: total / count for depth, (total, count) in totals if count}
         return cls(torch.from_numpy(per_weight), mean, error, by_layer, n)
 

@@ -8,6 +8,9 @@ from .blocks import blocks_of
 from .ops import Op, Product
 from .tape import Tape
 
+_WORTH_FUSING = 0.9
+"""A product must save a tenth of the blocks. One that saves less is large, and its entries cost more on the tape."""
+
 
 def fuse(ops: Sequence[Op], tape: Tape) -> list[Op]:
     """Let each op take in the ops before it, and then those after it, wherever fewer blocks result."""
@@ -46,7 +49,7 @@ def _absorb(ops: Sequence[Op], tape: Tape) -> list[Op]:
             product = Product.of(earlier, op)
             repeats = op.pattern.n_columns // earlier.pattern.n_rows
             apart = repeats * len(blocks_of(earlier.pattern)) + len(blocks_of(op.pattern))
-            if len(blocks_of(product.pattern)) < apart:
+            if len(blocks_of(product.pattern)) < _WORTH_FUSING * apart:
                 op = product.evaluate(kept.pop(at), op, tape)
                 for axis in earlier.support:
                     history[axis].pop()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from .autograd import is_transformed, run
 from .batch import Batch
 from .cones import Segment, cut
 from .constants import Constant
-from .fusion import fuse
 from .ops import Letters, Op
 from .program import Layout, Program, size
 from .readouts import DenseExpectations, Expectations, Readout
@@ -41,8 +40,27 @@ class Plan:
         raise NotImplementedError
 
 
+class Chain(NamedTuple):
+    """A linear map: programs, with a dense stage between each two."""
+
+    programs: list[Program]
+    stages: list[DenseStage]
+
+    def __call__(self, batch: Batch, states: Tensor) -> Tensor:
+        states = run(self.programs[0], batch.x, batch.weight, states, batch.rows)
+        for i, stage in enumerate(self.stages, 1):
+            states = run(self.programs[i], batch.x, batch.weight, stage(batch, states), batch.rows)
+        return states
+
+    def seconds(self, rows: int) -> float:
+        return sum(part.seconds(rows) for parts in self for part in parts)
+
+    def held(self, rows: int) -> int:
+        return 8 * rows * sum(stage.entries for stage in self.stages)
+
+
 class Evolved(Plan):
-    """Carries a state from the start to the end: programs, with a dense stage between each two."""
+    """Carries a state from the start to the end."""
 
     def __init__(
         self, start: Segment, steps: Sequence[Step], ending: Segment, basis: ModuleType, tape: Tape
@@ -50,26 +68,24 @@ class Evolved(Plan):
         self.tape = tape
         self.segments, wide = cut(start, steps, ending, basis, tape)
         self.programs = [segment.program(tape) for segment in self.segments]
-        shared: dict[int, list] = {}
+        shared: dict[int, tuple] = {}
         self.stages = [
             DenseStage(step, program.target_size, basis is amplitudes, shared)  # type: ignore[arg-type]
             for step, program in zip(wide, self.programs, strict=False)
         ]
+        self._chain = Chain(self.programs, self.stages)
 
     def source(self, batch: Batch) -> Tensor:
         raise NotImplementedError
 
     def evolve(self, batch: Batch) -> Tensor:
-        states = run(self.programs[0], batch.x, batch.weight, self.source(batch), batch.rows)
-        for i, stage in enumerate(self.stages, 1):
-            states = run(self.programs[i], batch.x, batch.weight, stage(batch, states), batch.rows)
-        return states
+        return self._chain(batch, self.source(batch))
 
     def seconds(self, rows: int) -> float:
-        return sum(part.seconds(rows) for parts in (self.programs, self.stages) for part in parts)
+        return self._chain.seconds(rows)
 
     def held(self, rows: int) -> int:
-        return 8 * rows * sum(stage.entries for stage in self.stages)
+        return self._chain.held(rows)
 
 
 class Forward(Evolved):
@@ -121,28 +137,37 @@ class Backward(Plan):
 
     def __init__(self, forward: Forward, front: list[Op], rest: list[Op]) -> None:
         self.start, self.readout = forward.start, forward.readout
-        tape, target = forward.tape, forward.programs[0].target
+        tape, (first, *later) = forward.tape, forward.programs
         self.fronts = [Segment(ops, {}, _layout_after(ops)).program(tape) for ops in _halves(front)]
         layouts = [program.target for program in self.fronts] or self.start.factor_layouts()
         meeting: Layout = {axis: letters for layout in layouts for axis, letters in layout.items()}
-        self.program = Program([op.transpose() for op in reversed(fuse(rest, tape))], tape, target, meeting)
-        self._n_outputs, self._last_factor = self.readout.n_functionals(size(target)), size(layouts[-1])
+        programs = [Segment(rest, meeting, first.target).program(tape), *later]
+        self.back = Chain(
+            *([part.transpose() for part in parts[::-1]] for parts in (programs, forward.stages))
+        )
+        self._entries, self._meeting = programs[-1].target_size, size(meeting)
+        self._n_outputs, self._last_factor = self.readout.n_functionals(self._entries), size(layouts[-1])
 
     @classmethod
     def of(cls, forward: Forward) -> Backward | None:
         """The plan, if data enters early enough, and by gates or by the start state but not both."""
-        if forward.stages or forward.readout.n_functionals(forward.programs[0].target_size) > 1024:
+
+        def reads_inputs(op: Op) -> bool:
+            return any(forward.tape.reads_inputs[register] for _, register in op.values)
+
+        if forward.readout.n_functionals(forward.programs[-1].target_size) > 1024:
+            return None
+        later = [op for segment in forward.segments[1:] for op in segment.ops]
+        if any(map(reads_inputs, later)) or any(stage.reads_inputs for stage in forward.stages):
             return None
         front, rest, early = list[Op](), list[Op](), set[int]()
         for op in reversed(forward.segments[0].ops):
-            if early.intersection(op.axes) or any(
-                forward.tape.reads_inputs[register] for _, register in op.values
-            ):
+            if early.intersection(op.axes) or reads_inputs(op):
                 early.update(op.axes)
                 front.append(op)
             else:
                 rest.append(op)
-        if bool(front) == bool(forward.start.wires) or len(front) > len(rest):
+        if bool(front) == bool(forward.start.wires) or len(front) > len(rest) + len(later):
             return None
         return cls(forward, front[::-1], rest[::-1])
 
@@ -151,8 +176,8 @@ class Backward(Plan):
         factors = [
             run(front, batch.x, batch.weight, factors[0], batch.rows) for front in self.fronts
         ] or factors
-        outputs = self.readout.functionals(self.program.source_size, factors[0])
-        observables = run(self.program, None, batch.weight, outputs, len(outputs))
+        outputs = self.readout.functionals(self._entries, factors[0])
+        observables = self.back(Batch(None, batch.weight, None, len(outputs), batch.dtype), outputs)
         result = factors[-1] @ observables.reshape(-1, self._last_factor).T
         if len(factors) > 1:
             result = (result.unflatten(1, (len(outputs), -1)) * factors[0][:, None]).sum(2)
@@ -160,12 +185,16 @@ class Backward(Plan):
 
     def seconds(self, rows: int) -> float:
         outputs = self._n_outputs
-        meeting = 1.5e-4 + 1e-10 * min(rows * outputs * self.program.target_size, 10**300)
-        return self.program.seconds(outputs) + meeting + sum(front.seconds(rows) for front in self.fronts)
+        meeting = 1.5e-4 + 1e-10 * min(rows * outputs * self._meeting, 10**300)
+        return self.back.seconds(outputs) + meeting + sum(front.seconds(rows) for front in self.fronts)
 
     def held(self, rows: int) -> int:
-        outputs, entries = self._n_outputs, self.program.target_size
-        return 2 * outputs * entries + 4 * rows * outputs * (entries // self._last_factor)
+        outputs, entries = self._n_outputs, self._meeting
+        return (
+            self.back.held(outputs)
+            + 2 * outputs * entries
+            + 4 * rows * outputs * (entries // self._last_factor)
+        )
 
 
 def _layout_after(ops: list[Op]) -> dict[int, Letters]:

@@ -41,6 +41,9 @@ class Program:
             self.work += spectators * len(blocks_of(op.pattern))
             self.peak = max(self.peak, entries)
 
+    def transpose(self) -> Program:
+        return Program([op.transpose() for op in reversed(self.ops)], self._tape, self.target, self.source)
+
     def seconds(self, batch: int) -> float:
         return CALL_SECONDS + BLOCK_SECONDS * min(self.work * batch, 10**300)
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..circuits.gates import GATES
 from ..circuits.paulis import PauliString, PauliSum
 from ..circuits.steps import Evolution, Operators, Rotation, Scaling, Step, does_nothing, is_unitary
+from ..circuits.symbols import symbols_in
 from . import real_form
 from .batch import Batch
 from .constants import Constant
@@ -88,18 +89,32 @@ class DenseStage:
     """Applies a wide step in torch, to states whose last axes are a vector or a real-form matrix on its wires."""
 
     def __init__(
-        self, step: Operators | Evolution, entries: int, on_vectors: bool, shared: dict[int, list]
+        self, step: Operators | Evolution, entries: int, on_vectors: bool, shared: dict[int, tuple]
     ) -> None:
         """Stages that are given the same `shared` keep one copy of a matrix that they have in common."""
-        self.step, self.entries, self.on_vectors = step, entries, on_vectors
+        self.step, self.entries, self.on_vectors, self._shared = step, entries, on_vectors, shared
         self._energies = Constant(step.energies if isinstance(step, Evolution) else np.empty(0))
         matrices = step.basis if isinstance(step, Evolution) else step.matrices
         if id(matrices) not in shared:
             adjoints = [matrices, matrices.conj().T] if matrices.ndim == 2 else matrices.conj().swapaxes(1, 2)
-            shared[id(matrices)] = [
-                (Constant(v.real), Constant(v.imag) if v.imag.any() else None) for v in adjoints
-            ]
-        self._adjoints = shared[id(matrices)]
+            shared[id(matrices)] = (
+                matrices,
+                [(Constant(v.real), Constant(v.imag) if v.imag.any() else None) for v in adjoints],
+            )
+        _, self._adjoints = shared[id(matrices)]  # the first keeps the id taken
+
+    @property
+    def reads_inputs(self) -> bool:
+        angle = self.step.angle if isinstance(self.step, Evolution) else 0.0
+        return any(symbol.kind == "input" for symbol in symbols_in(angle))
+
+    def transpose(self) -> DenseStage:
+        """The stage that acts on observables: O → Σ K†OK."""
+        if isinstance(step := self.step, Evolution):
+            adjoint: Operators | Evolution = step._replace(energies=-step.energies)
+        else:
+            adjoint = step._replace(matrices=step.matrices.conj().swapaxes(1, 2))
+        return DenseStage(adjoint, self.entries, self.on_vectors, self._shared)
 
     def seconds(self, rows: int) -> float:
         return 3e-4 + 2e-10 * min(rows * self.entries * 2 ** len(self.step.wires), 10**300)

@@ -60,7 +60,9 @@ def _is_hermitian(states: Tensor) -> bool:
 def as_tensor(value: Any, shape: tuple[int, ...], like: Tensor, what: str) -> Tensor:
     is_tensor = isinstance(value, Tensor)
     if (size := value.numel() if is_tensor else getattr(value, "size", 0)) > _FEW and like.is_cpu:
-        memory.require_batch(size // math.prod(shape), size)  # an expanded array takes no room until it is read
+        memory.require_batch(
+            size // math.prod(shape), size
+        )  # an expanded array takes no room until it is read
     if not is_tensor:
         value = torch.tensor(np.array(value), device=like.device)
     if value.shape[-len(shape) :] != shape:

@@ -75,7 +75,9 @@ class QuantumLayer(Layer):
         self.input_shape = (circuit.n_inputs,) if circuit.n_inputs else None
         if circuit.encoding and circuit.takes_states:
             self.input_shape = (2 ** len(circuit.encoding.wires),) * 2
-        self.weight = nn.Parameter(_initial_weights(torch.zeros(circuit.n_weights, device=device, dtype=dtype), init))
+        self.weight = nn.Parameter(
+            _initial_weights(torch.zeros(circuit.n_weights, device=device, dtype=dtype), init)
+        )
         channels = (op.channel for op in self._noisy.instructions if isinstance(op, ChannelOp))
         self.strengths = Strengths(channels, self.weight)
         self._trains_noise = bool(self.strengths.channels)

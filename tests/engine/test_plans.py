@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
+from scipy.stats import unitary_group
 from torch import nn
 
 import hybridqnn as hq
@@ -71,9 +72,27 @@ def grid(side):
     return circuit
 
 
+def with_wide_steps(circuit, angle=None):
+    """Then an evolution, a channel and a unitary that are too wide for ops, with gates between them."""
+    first, second, third = unitary_group.rvs(16, size=3, random_state=0)
+    hamiltonian = hq.templates.ising_hamiltonian(4) + hq.PauliSum({"Y1 Z4": 0.7})
+    circuit.evolve(circuit.weights() if angle is None else angle, hamiltonian).rx(circuit.weights(), 3)
+    circuit.channel(hq.Kraus([0.8 * first, 0.6 * second]), [4, 0, 2, 1]).cx(3, 1)
+    return circuit.unitary(third, [1, 3, 2, 0])
+
+
 @pytest.mark.parametrize(
     ("kind", "circuit", "noise", "batch"),
     [
+        (Backward, with_wide_steps(ring(5, encoding="angle")), DAMPING, 200),
+        (Backward, with_wide_steps(ring(5, encoding="amplitude")), None, 200),
+        (Forward, with_wide_steps(late := ring(5, encoding="angle"), late.inputs(1)[0]), DAMPING, 200),
+        (
+            Forward,
+            (late := with_wide_steps(ring(5, encoding="angle"))).ry(late.inputs(1)[0], 1),
+            DAMPING,
+            200,
+        ),
         (Backward, ring(6, encoding="angle"), DAMPING, 200),
         (Backward, ring(5, encoding="amplitude"), DAMPING, 200),
         (StateVector, ring(8), None, 3),
@@ -233,7 +252,7 @@ def test_merged_global_depolarizing_equals_each_slot(monkeypatch):
 @pytest.mark.parametrize("noise", [None, DAMPING])
 def test_states_held_by_torch_are_taken_in_pieces(noise, chosen):
     circuit = ring(6, encoding="amplitude")
-    circuit.evolve(circuit.weights(), hq.templates.ising_hamiltonian(4))
+    circuit.evolve(circuit.weights() * circuit.inputs(1)[0], hq.templates.ising_hamiltonian(4))
     layer = hq.QuantumLayer(circuit, noise=noise).double()
     expected = step(layer, 21)
     with hq.memory_budget(2e6 if noise else 1e5):
