@@ -15,10 +15,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks import report, suites
-from benchmarks.rows import DEFAULT_PEERS, KEPT_PROGRAMS, OURS, PEERS, Row, Tier
-from benchmarks.timing import Measurement
+from benchmarks.rows import DEFAULT_PEERS, KEPT_PROGRAMS, OURS, PEERS, Job, Row, Tier
+from benchmarks.timing import QUICK, ROUNDS, Measurement
 from benchmarks.worker import Worker
 
 FAILED = "failed"
@@ -70,24 +71,32 @@ def run(rows: list[Row], peers: list[str], time_limit: float) -> list[report.Out
         for row in rows
     ]
     measured = [{} for _ in rows]
-    for simulator in [OURS, *peers]:
+    for simulator in [OURS, *peers] * ROUNDS:
         with closing(Worker(time_limit)) as worker:
             for row, row_jobs, measurements in zip(rows, jobs, measured, strict=True):
                 for name, job in row_jobs.items():
                     if simulator != (name if name in PEERS else OURS):
                         continue
-                    if row.target.peak_bytes:
-                        worker.close()  # A process's peak memory cannot be reset.
-                    try:
-                        result = worker.run(job)
-                    except Exception:
-                        traceback.print_exc()
-                        worker.close()
-                        result = Measurement(note=FAILED)
-                    measurements[name] = result
-                    shown = report.duration(result.seconds) if result.seconds else result.note
-                    print(f"{row.name}, {row.dtype}: {name} {shown}", file=sys.stderr)
+                    if (first := measurements.get(name)) is None:
+                        measurements[name] = attempt(worker, row, name, job)
+                    elif first.seconds and first.seconds < QUICK:
+                        again = attempt(worker, row, name, job)
+                        first.seconds = min(first.seconds, again.seconds or first.seconds)
     return [report.Outcome(row, rivals.pop(OURS), rivals) for row, rivals in zip(rows, measured, strict=True)]
+
+
+def attempt(worker: Worker, row: Row, name: str, job: Job) -> Measurement:
+    if row.target.peak_bytes:
+        worker.close()  # A process's peak memory cannot be reset.
+    try:
+        result = worker.run(job)
+    except Exception:
+        traceback.print_exc()
+        worker.close()
+        result = Measurement(note=FAILED)
+    shown = report.duration(result.seconds) if result.seconds else result.note
+    print(f"{row.name}, {row.dtype}: {name} {shown}", file=sys.stderr)
+    return result
 
 
 def faults(outcome: report.Outcome) -> Iterator[str]:
@@ -105,8 +114,8 @@ def main() -> None:
         for name, _, rows in options.suites:
             print(*(f"{name}: {row.name} ({row.dtype})" for row in rows), sep="\n")
         return
-    if options.keep_programs:
-        os.environ[KEPT_PROGRAMS] = options.keep_programs
+    temporary = TemporaryDirectory()
+    os.environ[KEPT_PROGRAMS] = options.keep_programs or temporary.name
     record = {
         "command": " ".join(["python -m benchmarks", *sys.argv[1:]]),
         "machine": report.machine(),

@@ -12,9 +12,11 @@ import numpy as np
 # A call is repeated until this many seconds have gone, and at least three times unless it is slow.
 TIME_BOX = 0.3
 SLOW = 3.0
-# A shared host slows a process for seconds on end. A quick call is timed in several boxes, and the best counts.
+# A shared host slows a process for seconds on end. A quick call is timed in several boxes, in each of several
+# rounds that take the simulators in turn, and the best box counts.
 QUICK = 0.05
-BOXES = 5
+BOXES = 2
+ROUNDS = 3
 
 
 @dataclass

@@ -53,12 +53,12 @@ def _heisenberg(n: int) -> hq.PauliSum:
     return hq.PauliSum({f"{p}{a} {p}{b}": 1.0 for a, b in ring(n) for p in "XYZ"})
 
 
-def input_states(workload: Workload) -> Measurement:
+def input_states(workload: Workload, measure: hq.State | None = None) -> Measurement:
     n = workload.n_qubits
     circuit = hq.Circuit(n)
     circuit.state_input()
     layer = hq.QuantumLayer(
-        _add_layers(circuit, n, workload.depth), noise=hq.AfterLayer(hq.AmplitudeDamping(DAMPING))
+        _add_layers(circuit, n, workload.depth), measure, noise=hq.AfterLayer(hq.AmplitudeDamping(DAMPING))
     )
     kets = torch.randn(workload.batch, 2**n, dtype=torch.complex128)
     states = hq.pure_state(kets / kets.norm(dim=-1, keepdim=True)).requires_grad_()

@@ -13,12 +13,20 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
+import hybridqnn as hq
 from benchmarks.rows import Job, Row, Target
 from benchmarks.simulators.hybridqnn import build, inputs, step
+from benchmarks.suites.calls import input_states
 from benchmarks.timing import Measurement
 from benchmarks.workloads import Workload, layered
 
 TRAINING_SECONDS = 2.0
+# Whether the model has classical layers too, and the environment.
+PAIRS = {
+    "as our commands run": (True, {"OMP_WAIT_POLICY": "passive"}),
+    "torch's defaults": (True, {}),
+    "torch's defaults, the layer alone": (False, {}),
+}
 
 
 def rows() -> Iterator[Row]:
@@ -27,27 +35,35 @@ def rows() -> Iterator[Row]:
         tenfold = {"10 × the usual size": partial(scaled, 10, _step(ring(n, batch)))}
         for workload in (ring(n, batch, depth=40), ring(n, 10 * batch)):
             yield Row(str(workload), _step(workload), tenfold, Target(1))
-    # Light cones make the first and last layers cheaper, which flatters the shallow reference above.
+    # Light cones make the first and last layers cheaper, which flatters the shallow reference above. They matter
+    # little in a deep circuit, and not at all where whole states go in and come out.
     deep, tenfold = (
         ring(6, 64, depth=400),
         {"10 × 40 layers": partial(scaled, 10, _step(ring(6, 64, depth=40)))},
     )
     yield Row(str(deep), _step(deep), tenfold, Target(1))
+    for n, batch in [(6, 64), (8, 32)]:
+        tenfold = {"10 × the usual size": partial(scaled, 10, partial(whole_states, ring(n, batch)))}
+        for workload in (ring(n, batch, depth=40), ring(n, 10 * batch)):
+            yield Row(f"{workload}, states in and out", partial(whole_states, workload), tenfold, Target(1))
     for n in (10, 11):
         workload = ring(n, 1)
         yield Row(
             f"{workload}, all threads", _step(workload), {"one thread": partial(one_thread, _step(workload))}
         )
-    for workload in (ring(6, 64), ring(8, 32)):
-        for label, settings in [("as train.py", {"OMP_WAIT_POLICY": "passive"}), ("torch's defaults", {})]:
-            in_turn = {"one after the other": partial(scaled, 2, partial(trainings, workload, 1, settings))}
-            yield Row(
-                f"{workload}, two trainings, {label}", partial(trainings, workload, 2, settings), in_turn
-            )
+    for workload in (layered("encode", 6, 64, "CNOT ring"), ring(6, 64), ring(8, 32)):
+        for label, (hybrid, settings) in PAIRS.items():
+            some = partial(trainings, workload, hybrid, settings)
+            in_turn = {"one after the other": partial(scaled, 2, partial(some, 1))}
+            yield Row(f"{workload}, two trainings, {label}", partial(some, 2), in_turn)
 
 
 def _step(workload: Workload) -> Job:
     return partial(step, workload, "float64")
+
+
+def whole_states(workload: Workload) -> Measurement:
+    return input_states(workload, hq.State())
 
 
 def scaled(factor: float, job: Job) -> Measurement:
@@ -63,7 +79,7 @@ def one_thread(job: Job) -> Measurement:
         torch.set_num_threads(threads)
 
 
-def trainings(workload: Workload, count: int, settings: dict[str, str]) -> Measurement:
+def trainings(workload: Workload, hybrid: bool, settings: dict[str, str], count: int) -> Measurement:
     """The mean time of a training step while `count` processes train, each with default threads."""
     context = multiprocessing.get_context("spawn")
     with (
@@ -71,13 +87,13 @@ def trainings(workload: Workload, count: int, settings: dict[str, str]) -> Measu
         context.Manager() as manager,
         ProcessPoolExecutor(count, context) as pool,
     ):
-        times = pool.map(train, [workload] * count, [manager.Barrier(count)] * count)
+        times = pool.map(partial(train, workload, hybrid), [manager.Barrier(count)] * count)
         return Measurement(seconds=statistics.mean(times))
 
 
-def train(workload: Workload, barrier: Barrier) -> float:
-    n, x = workload.n_qubits, inputs(workload)
-    model = nn.Sequential(nn.Linear(n, n), build(workload), nn.Linear(n, 1)).double()
+def train(workload: Workload, hybrid: bool, barrier: Barrier) -> float:
+    n, x, layer = workload.n_qubits, inputs(workload), build(workload)
+    model = nn.Sequential(nn.Linear(n, n), layer, nn.Linear(n, 1)).double() if hybrid else layer
     optimizer = torch.optim.Adam(model.parameters())
 
     def training_step() -> None:

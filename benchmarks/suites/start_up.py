@@ -55,4 +55,5 @@ def build_and_step(workload: Workload) -> Measurement:
 
 
 def importing(module: str) -> Measurement:
-    return measure(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True))
+    """With all its names, since ours are loaded when the first is used."""
+    return measure(lambda: subprocess.run([sys.executable, "-c", f"from {module} import *"], check=True))

@@ -52,6 +52,10 @@ class Chain(NamedTuple):
             states = run(self.programs[i], batch.x, batch.weight, stage(batch, states), batch.rows)
         return states
 
+    def transpose(self) -> Chain:
+        programs, stages = self.programs[::-1], self.stages[::-1]
+        return Chain([each.transpose() for each in programs], [each.transpose() for each in stages])
+
     def seconds(self, rows: int) -> float:
         return sum(part.seconds(rows) for parts in self for part in parts)
 
@@ -142,9 +146,7 @@ class Backward(Plan):
         layouts = [program.target for program in self.fronts] or self.start.factor_layouts()
         meeting: Layout = {axis: letters for layout in layouts for axis, letters in layout.items()}
         programs = [Segment(rest, meeting, first.target).program(tape), *later]
-        self.back = Chain(
-            *([part.transpose() for part in parts[::-1]] for parts in (programs, forward.stages))
-        )
+        self.back = Chain(programs, forward.stages).transpose()
         self._entries, self._meeting = programs[-1].target_size, size(meeting)
         self._n_outputs, self._last_factor = self.readout.n_functionals(self._entries), size(layouts[-1])
 

@@ -16,7 +16,7 @@ from .autograd import uses_kernels
 from .batch import Batch
 from .cpu import backend as cpu_backend
 from .plans import Backward, ConeByCone, Evolved, Forward, InPieces, Plan, StateVector
-from .readouts import Expectations, Readout, RealMatrix
+from .readouts import Expectations, Outcomes, Readout, RealMatrix
 from .starts import Start
 from .symmetry import conserved_string
 from .wide import collect_parity, narrowed
@@ -115,6 +115,15 @@ class Derivatives:
         parity, twin = string[-1][0], copy(self)
         readout = RealMatrix(tuple(wire for wire in wires if wire != parity), (parity,))
         twin.plan, twin.n_blocks = Forward(start, [*steps, *collect_parity(string)], readout), 2
+        return twin
+
+    @cached_property
+    def on_diagonal(self) -> Derivatives:
+        """For a mixed state, only the probabilities of the bit strings, whose light cone is narrower."""
+        if self.is_pure:
+            return self
+        twin = copy(self)
+        twin.plan = Forward(self._simulation.start, self._simulation.steps, Outcomes(self._wires))
         return twin
 
     def states(self, batch: Batch) -> Tensor:

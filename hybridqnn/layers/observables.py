@@ -29,10 +29,10 @@ class Observables(nn.ParameterList):
         plain: What is simulated: the constant measurements, then each string of the trainable ones, once.
     """
 
-    def __init__(self, measure: Measured, n_qubits: int) -> None:
+    def __init__(self, measure: Measured, n_qubits: int, like: Tensor) -> None:
         given = as_list(measure)
         trained = [each for each in given if isinstance(each, TrainableObservable)]
-        super().__init__(torch.tensor(each.start) for each in trained)
+        super().__init__(like.new_tensor(each.start) for each in trained)
         self.trained = trained
         constant = [each for each in given if not isinstance(each, TrainableObservable)]
         strings = list(dict.fromkeys(string for each in trained for string in each.strings))

@@ -23,9 +23,9 @@ from .arguments import (
     as_input,
     as_tensor,
     can_check,
-    partial_functions,
     check_strengths,
     flatten,
+    partial_functions,
     symbolic_channels,
 )
 from .base import Layer
@@ -66,7 +66,10 @@ class QuantumLayer(Layer):
         if not isinstance(circuit, Circuit):
             raise TypeError(f"QuantumLayer takes a Circuit, got {circuit!r}")
         self._circuit = circuit.copy()
-        self.observables = Observables(measure, circuit.n_qubits)
+        self.weight = nn.Parameter(
+            _initial_weights(torch.zeros(circuit.n_weights, device=device, dtype=dtype), init)
+        )
+        self.observables = Observables(measure, circuit.n_qubits, self.weight)
         self._measurements, self._combines = self.observables.plain, bool(self.observables)
         self._noisy = add_noise(self._circuit, self._noise)
         self._symbolic = symbolic_channels(self._noisy)
@@ -75,9 +78,6 @@ class QuantumLayer(Layer):
         self.input_shape = (circuit.n_inputs,) if circuit.n_inputs else None
         if circuit.encoding and circuit.takes_states:
             self.input_shape = (2 ** len(circuit.encoding.wires),) * 2
-        self.weight = nn.Parameter(
-            _initial_weights(torch.zeros(circuit.n_weights, device=device, dtype=dtype), init)
-        )
         channels = (op.channel for op in self._noisy.instructions if isinstance(op, ChannelOp))
         self.strengths = Strengths(channels, self.weight)
         self._trains_noise = bool(self.strengths.channels)

@@ -1,9 +1,12 @@
 """Device handling: on the meta device everywhere, and on CUDA where there is one."""
 
 import copy
+from collections import Counter
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient
@@ -44,6 +47,45 @@ def test_meta_device(case):
     assert [(t.shape, t.dtype, t.is_meta) for t in found] == [(t.shape, t.dtype, True) for t in expected]
 
 
+class Operations(TorchDispatchMode):
+    """Counts torch's operations, and notes those that touch an array on the host."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts, self.on_host = Counter(), set()
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        self.counts[function.overloadpacket.__name__] += 1
+        if any(torch.is_tensor(t) and t.is_cpu and t.ndim for t in tree_leaves((arguments, result))):
+            self.on_host.add(function)
+        return result
+
+
+def warm_step_on_meta(layer, x):
+    step(layer := layer.to("meta"), x := x.to("meta"))
+    with Operations() as operations:
+        step(layer, x)
+    return operations
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_warm_step_copies_nothing_from_the_host(case):
+    assert not warm_step_on_meta(*make(*case)).on_host
+
+
+def test_one_wire_gates_and_channels_are_fused_away():
+    def products(repeats):
+        rotations = ["rx", "ry", "rz"] * repeats
+        circuit = hardware_efficient(
+            6, 3, rotations=rotations, entangler="cx", topology="ring", encoding="reupload"
+        )
+        layer = hq.QuantumLayer(circuit, noise=hq.AfterGate(hq.AmplitudeDamping(0.1)))
+        return warm_step_on_meta(layer, torch.rand(2, 6)).counts["bmm"]
+
+    assert products(1) == products(8) > 0
+
+
 def test_an_input_on_another_device_is_named():
     layer, x = make(*CASES[0])
     with pytest.raises(ValueError, match="on meta, but the layer is on cpu"):
@@ -78,3 +120,11 @@ def test_a_warm_cuda_step_does_not_synchronise():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert values.isfinite().all()
+
+
+@needs_cuda
+def test_a_step_replays_as_a_cuda_graph():
+    layer, x = (each.cuda() for each in make(*CASES[4]))
+    expected = step(layer, x)
+    graphed = torch.cuda.make_graphed_callables(copy.deepcopy(layer), (torch.rand_like(x).requires_grad_(),))
+    torch.testing.assert_close(step(graphed, x), expected, atol=1e-10, rtol=1e-10)

@@ -117,7 +117,7 @@ def pull_back(
     adjoints: np.ndarray,
     like: np.ndarray,
 ) -> None:
-    """Take the registers' adjoints back to the inputs, and `with_weights` to those too, and add them to the gradients."""
+    """Take the adjoints back to the inputs, and to the weights if asked, and add them to the gradients."""
     width = lanes(like)
     first = 1 + len(tape.inputs) + len(tape.weights)
     for i in range(len(tape.functions) - 1, -1 if with_weights else tape.n_weights_only - 1, -1):
