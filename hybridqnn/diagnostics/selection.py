@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..circuits.paulis import PauliSum
 from ..layers.quantum_layer import QuantumLayer
 from . import points
 from .costs import Cost, as_cost, cost_floor, measuring, usual_costs
+from .descent import descend
 from .gradients import differentiable, map_rows, own_randomness
 from .resolution import Loss, Resolution, gradient_resolution
 
@@ -186,20 +188,17 @@ def _train(
     layer: QuantumLayer, x: Tensor | None, cost: Cost, starts: Tensor, steps: int, lr: float
 ) -> tuple[list[QuantumLayer], Tensor]:
     """A trained copy of the layer for each start, and the costs on the way."""
+
+    def costs(runner: QuantumLayer, weights: Tensor) -> Tensor:
+        return map_rows(cost.loss, runner(x, weight=points.beside(runner, x, weights)))
+
     trained, histories = [], []
-    # Adam treats each entry alone, so starts share a batch, unless each needs an observable of its own.
+    # Starts share a batch, unless each needs an observable of its own.
     for group in starts.to(layer.weight).split(1 if layer.observables else len(starts)):
-        runner, weights, history = copy.deepcopy(layer), group.clone().requires_grad_(), []
-        optimizer = torch.optim.Adam([weights, *runner.observables], lr)
-        for step in range(steps + 1):
-            costs = map_rows(cost.loss, runner(x, weight=points.beside(runner, x, weights)))
-            history.append(costs.detach().cpu().double())
-            if step < steps:
-                optimizer.zero_grad()
-                costs.sum().backward()
-                optimizer.step()
-        histories.append(torch.stack(history, 1))
-        for row in weights.detach():
+        runner = copy.deepcopy(layer)
+        history, weights = descend(partial(costs, runner), group, [lr] * steps, runner.observables)
+        histories.append(history.cpu().double())
+        for row in weights:
             trained.append(copy.deepcopy(runner))
             trained[-1].weight.data.copy_(row)
     return trained, torch.cat(histories)

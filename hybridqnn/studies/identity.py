@@ -15,12 +15,13 @@ from ..circuits.channels import AmplitudeDamping
 from ..circuits.measurements import Measurement, Projector
 from ..circuits.paulis import PauliSum
 from ..circuits.templates import hardware_efficient
+from ..diagnostics.descent import descend
 from ..diagnostics.landscape import Landscape, cost_landscape
 from ..diagnostics.scaling import gradient_variance_scaling
 from ..layers.quantum_layer import QuantumLayer
 from ..noise.rules import AfterLayer
 from .jobs import Result
-from .paper import descend, random_weights, tidy
+from .paper import random_weights, tidy
 
 GRID_POINTS = 25
 _EIGENSTATES = {"X": "+-", "Y": "rl", "Z": "01"}

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from ..circuits.channels import Depolarizing, JointDepolarizing
-from ..circuits.templates import ising_ansatz, ising_hamiltonian
+from ..circuits.templates import ising_ansatz, ising_ground_energy, ising_hamiltonian
 from ..diagnostics.capacity import capacity_d2, effective_dimension
+from ..diagnostics.descent import descend
 from ..diagnostics.lie import lie_algebra_dimension
 from ..diagnostics.onset import generic_rank, overparametrization_onset
 from ..diagnostics.qfim import qfim
@@ -19,7 +19,7 @@ from ..diagnostics.spectrum import eigenvalues, epsilon_rank, qfim_spectrum, ran
 from ..layers.quantum_layer import QuantumLayer
 from ..noise.rules import Interleaved
 from .jobs import Result
-from .paper import descend, random_weights, tidy
+from .paper import random_weights, tidy
 
 STEP_SIZE = 0.05
 SOLVED = 1e-3
@@ -76,7 +76,7 @@ def ising_algebra(qubits: int) -> Result:
 
 def ising_training(qubits: int, p: float, layers: int, seeds: Sequence[int], steps: int) -> Result:
     """The rank at this depth, and Adam on the energy from each seed, its step size falling evenly to 0."""
-    layer, ground = ising_layer(qubits, layers, p), -2 / math.sin(math.pi / (2 * qubits))
+    layer, ground = ising_layer(qubits, layers, p), ising_ground_energy(qubits)
     step_sizes = np.linspace(STEP_SIZE, 0, steps, endpoint=False).tolist()
     energies, weights = descend(
         lambda w: layer(weight=w)[:, 0], random_weights(seeds, 2 * layers), step_sizes

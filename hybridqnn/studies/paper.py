@@ -1,4 +1,4 @@
-"""What the papers' studies share: checked options, results as tidy tables, and training many seeds at once."""
+"""What the papers' studies share: checked options, random weights, and results as tidy tables."""
 
 from __future__ import annotations
 
@@ -107,23 +107,3 @@ def tidy(**columns: Any) -> dict[str, list[Any]]:
 def random_weights(seeds: Sequence[int], n_weights: int) -> Tensor:
     """(seeds, n_weights), uniform on [0, 2π). A deeper circuit's weights begin with a shallower one's."""
     return torch.tensor(np.array([np.random.default_rng(s).uniform(0, 2 * np.pi, n_weights) for s in seeds]))
-
-
-@torch.enable_grad()
-def descend(
-    cost: Callable[[Tensor], Tensor], start: Tensor, step_sizes: Iterable[float]
-) -> tuple[Tensor, Tensor]:
-    """Adam from each row of `start`. Returns the costs, (rows, steps + 1), and the last weights.
-
-    Adam treats each entry alone, so one batch gives what one training a row would.
-    """
-    weights = start.clone().requires_grad_()
-    optimizer, costs = torch.optim.Adam([weights]), []
-    for step_size in step_sizes:
-        optimizer.param_groups[0]["lr"] = step_size
-        values = cost(weights)
-        (weights.grad,) = torch.autograd.grad(values.sum(), weights)
-        optimizer.step()
-        costs.append(values.detach())
-    weights = weights.detach()
-    return torch.stack([*costs, cost(weights).detach()], -1), weights

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import OrderedDict
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
@@ -92,6 +91,10 @@ class LayerOptions:
     def _layer(self, circuit: Circuit, measure: Measure, noise: list[rules.Rule], init: Any) -> QuantumLayer:
         return QuantumLayer(circuit, measure, noise, init=init)
 
+    def pin(self, task: Task) -> None:
+        """Store the options left at their defaults too, so that a checkpoint outlives a change of default."""
+        task.hparams.update(asdict(self))
+
 
 @dataclass(frozen=True)
 class DeviceOptions(LayerOptions):
@@ -162,7 +165,7 @@ class HybridClassifier(Classifier):
         options = HybridOptions(**kwargs)
         super().__init__(options.network(n_features, n_outputs), lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters()
-        _pin(self, options)
+        options.pin(self)
 
 
 class HybridRegressor(Regressor):
@@ -179,7 +182,7 @@ class HybridRegressor(Regressor):
         options = HybridOptions(**kwargs)
         super().__init__(options.network(n_features, n_outputs), lr=lr, weight_decay=weight_decay)
         self.save_hyperparameters()
-        _pin(self, options)
+        options.pin(self)
 
 
 class IdentityLearning(CostMinimizer):
@@ -206,7 +209,7 @@ class IdentityLearning(CostMinimizer):
             layer, height = options.build(" ".join(f"{observable}{wire}" for wire in wires)), 0.5
         super().__init__(layer, offset=height, scale=-height, lr=lr, steps_per_epoch=steps_per_epoch)
         self.save_hyperparameters()
-        _pin(self, options)
+        options.pin(self)
 
 
 class IsingGroundState(CostMinimizer):
@@ -218,6 +221,8 @@ class IsingGroundState(CostMinimizer):
         field: The strength of the transverse field; 1 is the critical point.
     """
 
+    scores = ("cost", "excess")
+
     def __init__(self, field: float = 1.0, lr: float = 0.05, steps_per_epoch: int = 5, **kwargs: Any) -> None:
         options = DeviceOptions(**kwargs)
         n = options.n_qubits
@@ -225,18 +230,11 @@ class IsingGroundState(CostMinimizer):
             options.build(templates.ising_hamiltonian(n, field)), lr=lr, steps_per_epoch=steps_per_epoch
         )
         self.save_hyperparameters()
-        _pin(self, options)
-        # Free fermions with the momenta of the even-parity sector.
-        momenta = ((2 * m + 1) * math.pi / n for m in range(n))
-        self.ground_energy = -sum(math.hypot(abs(field) - math.cos(k), math.sin(k)) for k in momenta)
+        options.pin(self)
+        self.ground_energy = templates.ising_ground_energy(n, field)
 
     def evaluate(self, batch: Any, stage: str) -> Tensor:
         energy = super().evaluate(batch, stage)
         if stage != "train":
             self.log_mean(stage, "excess", energy - self.ground_energy, 1)
         return energy
-
-
-def _pin(task: Task, options: LayerOptions) -> None:
-    """Store the options left at their defaults too, so that a checkpoint outlives a change of default."""
-    task.hparams.update(asdict(options))

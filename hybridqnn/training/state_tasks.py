@@ -12,7 +12,7 @@ from ..circuits.circuit import Circuit
 from ..circuits.measurements import Probabilities
 from ..circuits.states import pure_state
 from ..layers.quantum_layer import QuantumLayer
-from .presets import LayerOptions, _pin
+from .presets import LayerOptions
 from .tasks import Task
 
 Penalty = Literal["squared", "linear", "log"]
@@ -28,6 +28,7 @@ class StateLearner(Task):
     """
 
     metric = "loss"
+    scores: tuple[str, ...] = ("loss",)
 
     def __init__(self, network: nn.Module, penalty: Penalty = "squared", **kwargs: Any) -> None:
         super().__init__(network, **kwargs)
@@ -71,6 +72,7 @@ class StateClassifier(StateLearner):
     """
 
     metric = "accuracy"
+    scores = ("loss", "accuracy")
 
     def __init__(
         self, n_features: int, n_outputs: int, penalty: Penalty = "log", lr: float = 0.05, **kwargs: Any
@@ -88,7 +90,7 @@ class StateClassifier(StateLearner):
         super().__init__(QuantumLayer(circuit, read, template.noise, init=init), penalty, lr=lr)
         self.n_classes = n_outputs
         self.save_hyperparameters(logger=False)
-        _pin(self, options)
+        options.pin(self)
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x)[..., : self.n_classes]
