@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from ..files import full_disk
 from .shipped import with_shipped_configs
 
 _COMMANDS = {
@@ -43,6 +45,17 @@ def main(args: Sequence[str] | None = None) -> None:
             module.train([name, *options])
         else:
             getattr(module, name)(options)
-    except (ValueError, OSError, MemoryError, ImportError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Lightning turns Ctrl-C and SIGTERM into silent exits.
+        is_ctrl_c = any(isinstance(each, KeyboardInterrupt) for each in (stop, stop.__context__))
+        status = 128 + signal.SIGINT if is_ctrl_c else getattr(stop, "code", None)
+        if status not in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+            raise
+        print("Interrupted.", *getattr(stop, "__notes__", ()), file=sys.stderr)
+        raise SystemExit(status) from None
+    except Exception as error:
+        cause = full_disk(error) or error
+        if not isinstance(cause, ValueError | OSError | MemoryError | ImportError):
+            raise
+        print("error:", str(cause).removeprefix(f"[Errno {getattr(cause, 'errno', '')}] "), file=sys.stderr)
         raise SystemExit(2) from error

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-import io
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from textwrap import indent
 from typing import Any, get_args
 
-import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 from ..files import write_atomically, write_table
 from ..plots.diagnosis import diagnosis_figures, noise_sweep_figure
-from ..plots.panels import png
+from ..plots.images import png
 from ..training.inspection import Inspection
-from ..training.monitors.board import tensorboard_loggers
+from ..training.monitors.board import Board
 from ..training.noise import named_noise
 from ..training.presets import ChannelName, Placement
 from ..training.run import quietly
 from .parser import Parser
+from .training import print_result
 
 STRENGTHS = (0.0, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 SCALES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
@@ -88,13 +84,8 @@ def robustness(args: list[str]) -> None:
         if bad := [value for value in values if not 0 <= value <= 1]:
             raise ValueError(f"each of --strengths must be between 0 and 1, got {bad[0]}")
     else:
-        noise, own, column, values, label = (
-            None,
-            1.0,
-            "scale",
-            options.scales or SCALES,
-            "factor on the noise",
-        )
+        noise, own, label = None, 1.0, "factor on the noise"
+        column, values = "scale", options.scales or SCALES
     metrics = run.against_noise(values, noise, options.split)
     table = {column: list(metrics)} | {
         tag: [each[tag] for each in metrics.values()] for tag in metrics[values[0]]
@@ -133,21 +124,14 @@ def _aligned(table: Mapping[str, list[float]]) -> str:
 
 
 def _publish(run: Inspection, folder: Path, group: str, report: str, figures: Mapping[str, Figure]) -> None:
-    writers = [logger.experiment for logger in tensorboard_loggers(run.trainer)]
-    for writer in writers:
-        writer.add_text(
-            f"{group}/report", indent(report, "    ", lambda line: True), 0
-        )  # so Markdown leaves it be
+    board = Board(run.trainer, step=0)
+    board.text(f"{group}/report", report)
     for name, figure in figures.items():
         write_atomically(folder / group / f"{name}.png", content := png(figure))
-        for writer in writers:
-            pixels = np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
-            writer.add_image(f"{group}/{name}", pixels, 0, dataformats="HWC")
+        board.png(f"{group}/{name}", content)
 
 
 def _close(run: Inspection, result: str) -> None:
     for logger in run.trainer.loggers:
         logger.finalize("success")
-    for board in tensorboard_loggers(run.trainer)[:1]:
-        result += f" | tensorboard --logdir {shlex.quote(board.log_dir)}"
-    print(result)
+    print_result(run.trainer, result)

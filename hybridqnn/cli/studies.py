@@ -95,9 +95,9 @@ def _run(study: Study, out: str | None, workers: int | None, scheduler: str | No
     start = time.perf_counter()
     try:
         report = study.run(out, workers, scheduler)
-    except KeyboardInterrupt:
-        print("Interrupted. What has finished is kept, and the same command goes on.", file=sys.stderr)
-        raise SystemExit(130) from None
+    except (KeyboardInterrupt, SystemExit) as stop:
+        stop.add_note("What has finished is kept, and the same command goes on.")
+        raise
     for job, error in list(report.failures.items())[:_SHOWN_FAILURES]:
         print(f"failed: {job}: {error}", file=sys.stderr)
     if report.summary:

@@ -8,24 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
 
 from ..files import write_table
+from ..training.checkpoints import fitting_weights
 from ..training.data import RowData
 from ..training.monitors.base import Monitor
 from ..training.monitors.board import FIRST_SCREEN, tensorboard_loggers
 from ..training.run import Run, quietly
 from ..training.tasks import Task
+from ..training.trainer import LastCheckpoint
 
 
 @quietly()
 def train(args: list[str]) -> None:
-    try:
+    with fitting_weights():
         Command(args, run=True)
-    except RuntimeError as error:
-        if "loading state_dict" not in str(error):
-            raise
-        raise ValueError(f"the checkpoint does not fit this model: {' '.join(str(error).split())}") from None
 
 
 class Command(Run):
@@ -44,12 +43,19 @@ class Command(Run):
 
     def before_instantiate_classes(self) -> None:
         super().before_instantiate_classes()
-        if self._get(self.config, "trainer.logger") is False:  # such a run has no folder for its config
-            self.save_config_callback = None
+        trainer = self.settings.trainer
+        if trainer.logger is False and (self.subcommand != "fit" or trainer.enable_checkpointing is False):
+            self.save_config_callback = None  # such a run needs no folder
 
     def fit(self, **kwargs: Any) -> None:
         """Train, then test the last epoch's weights."""
-        result = _summary(self.fit_and_test(**kwargs))
+        try:
+            result = _summary(self.fit_and_test(**kwargs))
+        except (KeyboardInterrupt, SystemExit) as stop:
+            saved = [each for each in self.trainer.checkpoint_callbacks if isinstance(each, LastCheckpoint)]
+            if path := (saved and saved[0].best_model_path) or kwargs["ckpt_path"]:
+                stop.add_note(f"To go on: hybridqnn fit --ckpt_path {shlex.quote(str(path))}")
+            raise
         monitors = [each for each in self.trainer.callbacks if isinstance(each, Monitor)]  # type: ignore[attr-defined]
         reports = [(name, report) for monitor in monitors for name, report in monitor.latest.items()]
         for name, report in reports:
@@ -57,7 +63,7 @@ class Command(Run):
                 print(f"{name}: {text}")
         if reports and tensorboard_loggers(self.trainer):
             print(f"With TensorBoard running, open http://localhost:6006/{FIRST_SCREEN}")
-        self._close(result)
+        print_result(self.trainer, result)
 
     def validate(self, **kwargs: Any) -> None:
         self._score("validate", kwargs)
@@ -68,9 +74,7 @@ class Command(Run):
     def predict(self, **kwargs: Any) -> None:
         if self.trainer.world_size > 1 and not isinstance(self.model, Task):  # each would get a share
             raise ValueError(f"predict writes one file, so it needs 1 device, got {self.trainer.world_size}")
-        output = self._get(self.config, "output")
-        if self.trainer.logger is None and not output:
-            raise ValueError("predict writes into the run's folder, so trainer.logger cannot be false")
+        output = self.settings.output
         path = Path(output) if output else Path(self.trainer.log_dir or "", "predictions.csv")
         if path.exists() and not _holds_predictions(path):
             raise ValueError(
@@ -89,13 +93,14 @@ class Command(Run):
 
     def _score(self, method: str, kwargs: dict[str, Any]) -> None:
         getattr(self.trainer, method)(**kwargs | {"verbose": False})
-        self._close(_summary(self.trainer.callback_metrics) + _caveat(kwargs))
+        print_result(self.trainer, _summary(self.trainer.callback_metrics) + _caveat(kwargs))
 
-    def _close(self, result: str) -> None:
-        for logger in tensorboard_loggers(self.trainer)[:1]:
-            result += f" | tensorboard --logdir {shlex.quote(logger.log_dir)}"
-        if self.trainer.is_global_zero:
-            print(result)
+
+def print_result(trainer: Trainer, result: str) -> None:
+    for logger in tensorboard_loggers(trainer)[:1]:
+        result += f" | tensorboard --logdir {shlex.quote(logger.log_dir)}"
+    if trainer.is_global_zero:
+        print(result)
 
 
 def _summary(metrics: Mapping[str, Any]) -> str:

@@ -1,17 +1,14 @@
-"""What the studies' figures share: a grid of panels, a curve with its spread, one legend, and a small PNG."""
+"""What the studies' figures share: a grid of panels, a curve with its spread, and one legend."""
 
 from __future__ import annotations
 
-import io
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from PIL import Image
 
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 """Okabe and Ito's, which readers with colour blindness can tell apart."""
@@ -49,13 +46,3 @@ def legend(figure: Figure, title: str | None = None) -> None:
     box = figure.legend(entries.values(), entries, title=title, loc="outside right center", frameon=False)
     for text in (*box.get_texts(), box.get_title()):
         text.set_parse_math(False)
-
-
-def png(figure: Figure) -> bytes:
-    """With a palette, which takes a third of the bytes."""
-    (canvas := FigureCanvasAgg(figure)).draw()
-    image = Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3])
-    image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-        content := io.BytesIO(), "png"
-    )
-    return content.getvalue()

@@ -20,6 +20,25 @@ Result = dict[str, Any]
 """Plain data: what JSON can hold."""
 
 
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _version() -> str:
+    """With a digest of the code that computes, since installs from different commits share a version number."""
+    root = Path(__file__).parents[1]
+    files = {path.relative_to(root).as_posix(): path for path in root.rglob("[!.]*.py")}
+    code = {
+        name: path.read_text("utf-8")
+        for name, path in files.items()
+        if not name.startswith(("cli/", "plots/"))
+    }
+    return f"{__version__}+{digest(code)}"
+
+
+VERSION = _version()
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """The call `function(**settings, **context)`, whose result depends on the settings alone."""
@@ -28,7 +47,7 @@ class Job:
     settings: dict[str, Any]
     context: dict[str, Any] = field(default_factory=dict)
     label: str = ""
-    version: str = __version__
+    version: str = VERSION
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -64,10 +83,6 @@ class Store:
 
     def _path(self, job: Job) -> Path:
         return self.folder / f"{job.key}.json"
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def describe(settings: dict[str, Any]) -> str:

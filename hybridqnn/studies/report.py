@@ -19,7 +19,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams, scalar
 
 from ..files import claim_version, write_atomically, write_table
-from ..plots.panels import png
+from ..plots.images import image_summary, png
 from .jobs import FORMAT_VERSION
 
 
@@ -56,9 +56,7 @@ class Report:
 
     def figure(self, name: str, figure: Figure) -> None:
         write_atomically(self.folder / f"{name}.png", content := png(figure))
-        width, height = map(int, figure.bbox.size)
-        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=content)
-        self._runs["figures"].append((0, Summary(value=[Summary.Value(tag=f"figures/{name}", image=image)])))
+        self._runs["figures"].append((0, image_summary(f"figures/{name}", content)))
 
     def curve(self, run: str, tag: str, values: Mapping[int, float] | pd.Series) -> None:
         """Values by step, for TensorBoard."""

@@ -29,6 +29,9 @@ class Study:
         """Started in this order. A job that writes files of its own puts them under `folder`."""
         raise NotImplementedError
 
+    def preview(self, result: Result) -> None:
+        """A look at the first result, while the others may be hours away."""
+
     def write(self, results: dict[Job, Result | Failure], report: Report) -> None:
         raise NotImplementedError
 
@@ -46,7 +49,7 @@ class Study:
         if workers is not None and scheduler is not None:
             raise ValueError(f"give workers or a scheduler, not both: got {workers} and {scheduler}")
         workers = None if workers is None else as_count(workers, "workers", least=0)
-        folder = Path(out or self.out, self.name).absolute()
+        folder = Path(out or self.out, self.name).expanduser().absolute()
         jobs, store = self.jobs(folder), Store(folder / "points")
         distinct = {job.key: job for job in jobs}
         report = Report(folder, {"options": self.options(), "points": digest(list(distinct))})
@@ -60,6 +63,8 @@ class Study:
             for job, outcome in finished:
                 results[job.key], log = outcome, folder / "failures" / f"{job.key}.txt"
                 if isinstance(outcome, Failure):
+                    if outcome.full_disk:
+                        raise outcome.full_disk
                     report.failures[str(job)] = outcome.error
                     write_atomically(log, f"{job}\n{outcome.traceback or outcome.error}".encode())
                     progress.set_postfix(failed=len(report.failures))
@@ -67,6 +72,8 @@ class Study:
                     store.save(job, outcome)
                     log.unlink(missing_ok=True)
                     report.computed += 1
+                    if report.computed == 1:
+                        self.preview(outcome)
                 progress.update()
         self.write({job: results[job.key] for job in jobs}, report)
         report.write_board()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..plots.sweep import mean_and_spread
 from .jobs import Job, Result, describe
 from .report import Report
 from .study import Study
-from .trainings import file_digests, full_config, train
+from .trainings import code_digests, file_digests, full_config, loggable, train
 from .workers import Failure
 
 MAX_RUNS = 10_000
@@ -49,17 +50,25 @@ class Sweep(Study):
         self._runs: dict[str, tuple[dict[str, Any], Job]] = {}
         for values in itertools.product(*self.grid.values()):
             self._add_point(dict(zip(self.grid, map(_as_cell, values), strict=True)))
+        self._check_metrics()
+
+    def _check_metrics(self) -> None:
+        known = [loggable(job.settings["config"]) for _, job in self._runs.values()] if self.metrics else []
+        if None not in known:
+            names = sorted({name for each in known for name in each or ()})
+            for metric in self.metrics:
+                group, *rest = metric.split("/")  # a layer's name may stand between the parts
+                if not any(f"{group}/{part}" in names for part in rest):
+                    as_choice(metric, names, "each of metrics")
 
     def _add_point(self, point: dict[str, Any]) -> None:
         config = full_config([*self.args, *(f"--{key}={value}" for key, value in point.items())])
-        trainer, files = config["trainer"], file_digests(config)
+        trainer, inputs = config["trainer"], {"files": file_digests(config), "code": code_digests(config)}
         self.name, self.out = f"{trainer.pop('name')}-sweep", trainer.pop("default_root_dir")
         del trainer["enable_progress_bar"]
         for seed in self.seeds or [config["seed_everything"]]:
             row = point | {"seed": as_count(seed, "a sweep's seed", least=0)}
-            job = Job(
-                train, {"config": config | {"seed_everything": seed}, "files": files}, label=describe(row)
-            )
+            job = Job(train, {"config": config | {"seed_everything": seed}, **inputs}, label=describe(row))
             if job.key in self._runs:
                 raise ValueError(f"{self._runs[job.key][1]} and {job} are the same run; leave one out")
             self._runs[job.key] = row, job
@@ -72,6 +81,12 @@ class Sweep(Study):
             replace(job, context={"folder": str(folder / "trainings" / key), "cwd": str(Path.cwd())})
             for key, (_, job) in self._runs.items()
         ]
+
+    def preview(self, result: Result) -> None:
+        """A class of the user's tells its metrics only by logging them. Other runs may yet log more."""
+        logged = sorted(map(_distinct_name, result))
+        if missing := [name for name in self.metrics if name not in logged]:
+            warnings.warn(f"the first run logged no {missing[0]!r}, only {', '.join(logged)}", stacklevel=1)
 
     def write(self, results: dict[Job, Result | Failure], report: Report) -> None:
         rows, scores, notes = [], [], []

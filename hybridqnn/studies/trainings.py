@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 import os
-from collections.abc import Sequence
+import pkgutil
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch.utils._pytree import tree_leaves
 
 from ..training.run import Run, quietly
-from .jobs import Result
+from ..training.tasks import Task
+from .jobs import Result, digest
+
+_LIBRARIES = ("hybridqnn", "torch", "lightning")
 
 
 class _Parsed(Run):
@@ -48,31 +55,53 @@ def file_digests(config: dict[str, Any]) -> dict[str, str]:
     return digests
 
 
-def train(config: dict[str, Any], files: dict[str, str], folder: str, cwd: str) -> Result:
+def code_digests(config: Any) -> dict[str, str]:
+    """The modules of the user's own classes: after an edit, it is another run."""
+    modules = (pkgutil.resolve_name(name).__module__ for name in _class_paths(config))
+    return {name: _source_digest(name) for name in modules if name.partition(".")[0] not in _LIBRARIES}
+
+
+def _class_paths(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and "class_path" in value:
+        yield value["class_path"]
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _class_paths(each)
+
+
+@cache  # a process goes on with the code that it loaded, whatever happens to the file
+def _source_digest(module: str) -> str:
+    try:
+        return digest(inspect.getsource(sys.modules[module]))
+    except (OSError, TypeError):  # typed into a notebook
+        return ""
+
+
+def loggable(config: dict[str, Any]) -> set[str] | None:
+    """The metrics that the run can log, without layers' names. None if it has classes that do not tell."""
+    callbacks = config["trainer"]["callbacks"] or []
+    parts = [config["model"], *(callbacks if isinstance(callbacks, list) else [callbacks])]
+    names: set[str] = set()
+    for kind in (pkgutil.resolve_name(part["class_path"]) for part in parts):
+        if not kind.__module__.startswith("hybridqnn.") and kind not in (EarlyStopping, ModelCheckpoint):
+            return None
+        groups = ("train", "val", "test") if issubclass(kind, Task) else [getattr(kind, "group", "")]
+        names.update(f"{group}/{name}" for group in groups for name in getattr(kind, "scores", ()))
+    return names
+
+
+def train(
+    config: dict[str, Any], files: dict[str, str], code: dict[str, str], folder: str, cwd: str
+) -> Result:
     """Fit and test, going on from the last epoch that an earlier attempt saved under `folder`."""
     place = {"default_root_dir": folder, "name": "", "enable_progress_bar": False}
     config = config | {"trainer": config["trainer"] | place}
-    last = max(Path(folder).glob("**/last*.ckpt"), key=os.path.getmtime, default=None)
+    attempts = Path(folder).glob("version_*/checkpoints/last.ckpt")
+    last = max(attempts, key=lambda path: int(path.parts[-3].removeprefix("version_")), default=None)
     with chdir(cwd) if files else nullcontext(), quietly():
-        if file_digests(config) != files:
-            raise ValueError(f"{' or '.join(files)} has changed since the sweep began")
-        run = Run(["--config", json.dumps(config)], save_config_kwargs={"overwrite": True})
+        now = file_digests(config) | code_digests(config)
+        if changed := [name for name, then in (files | code).items() if now.get(name) != then]:
+            raise ValueError(f"{' and '.join(changed)} changed since the sweep began")
+        run = Run(["--config", json.dumps(config)])
         if run.trainer.world_size > 1:
             raise ValueError(f"each run of a sweep takes 1 device, got {run.trainer.world_size}")
-        run.trainer.callbacks.append(earlier := _EarlierAttempt())  # type: ignore[attr-defined]
-        metrics = run.fit_and_test(model=run.model, datamodule=run.datamodule, ckpt_path=last)
-    return earlier.metrics | metrics
-
-
-class _EarlierAttempt(Callback):
-    """Carries the metrics and an early stop through checkpoints, since no epoch may be left to log them."""
-
-    def __init__(self) -> None:
-        self.metrics: dict[str, float] = {}
-
-    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict) -> None:
-        metrics = self.metrics | {tag: float(value) for tag, value in trainer.callback_metrics.items()}
-        checkpoint["sweep"] = {"metrics": metrics, "stopped": bool(trainer.should_stop)}
-
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict) -> None:
-        self.metrics, trainer.should_stop = checkpoint["sweep"]["metrics"], checkpoint["sweep"]["stopped"]
+        return run.fit_and_test(model=run.model, datamodule=run.datamodule, ckpt_path=last)

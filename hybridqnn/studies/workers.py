@@ -19,10 +19,10 @@ import joblib
 import torch
 from threadpoolctl import threadpool_limits
 
-from .. import __version__
 from ..engine import memory
+from ..files import full_disk
 from ..interop.extras import require
-from .jobs import Job, Result
+from .jobs import VERSION, Job, Result
 
 _WORKER_BYTES = 1 << 29
 """What a process takes to load torch, beside the engine's working memory."""
@@ -33,6 +33,8 @@ _one_at_a_time = threading.Lock()
 class Failure(NamedTuple):
     error: str
     traceback: str = ""
+    full_disk: OSError | None = None
+    """It would fail every other job too."""
 
 
 Outcomes = Generator[tuple[Job, Result | Failure], None, None]
@@ -54,11 +56,11 @@ def outcomes(jobs: Sequence[Job], workers: int | None, scheduler: str | None) ->
 def attempt(job: Job) -> Result | Failure:
     """The job's result as it will read back from disk, or why there is none."""
     try:
-        if job.version != __version__:
-            raise RuntimeError(f"this worker has hybridqnn {__version__}, and the job needs {job.version}")
+        if job.version != VERSION:
+            raise RuntimeError(f"this worker has hybridqnn {VERSION}, and the job needs {job.version}")
         return json.loads(json.dumps(job.function(**job.settings, **job.context)))
     except Exception as error:
-        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+        return Failure(f"{type(error).__name__}: {error}", traceback.format_exc(), full_disk(error))
 
 
 def _on_processes(jobs: Sequence[Job], count: int, threads: int) -> Outcomes:

@@ -8,9 +8,13 @@ from __future__ import annotations
 import io
 import json
 import pickle
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins.io import TorchCheckpointIO
@@ -35,17 +39,12 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 def add_record(checkpoint: Checkpoint, module: LightningModule, dtype: torch.dtype) -> None:
     """Add the format version, the classes, the precision and the state of the random generators."""
     parts = {"model": module, "data": module.trainer.datamodule}  # type: ignore[attr-defined]
-    device = module.device
     checkpoint[RECORD] = {
         "format_version": FORMAT_VERSION,
         "classes": {key: _class_path(part) for key, part in parts.items() if part is not None},
         "dtype": str(dtype).removeprefix("torch."),
-        "random_state": {"cpu": torch.get_rng_state()},
+        "random_state": _random_state(module.device),
     }
-    if device.type != "cpu":
-        checkpoint[RECORD]["random_state"][device.type] = torch.get_device_module(device).get_rng_state(
-            device
-        )
     for key in checkpoint.keys() & _HYPERPARAMETERS.values():
         checkpoint[key] = json.loads(json.dumps(checkpoint[key], default=_as_plain))
 
@@ -59,15 +58,26 @@ def read_record(checkpoint: Checkpoint) -> dict[str, Any]:
     return checkpoint[RECORD]
 
 
-def restore_random_state(states: dict[str, torch.Tensor], device: torch.device) -> None:
+def _random_state(device: torch.device) -> dict[str, Any]:
+    numpy = json.loads(json.dumps(np.random.get_state(legacy=False), default=_as_plain))
+    states = {"cpu": torch.get_rng_state(), "python": random.getstate(), "numpy": numpy}
+    if device.type != "cpu":
+        states[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return states
+
+
+def restore_random_state(states: dict[str, Any], device: torch.device) -> None:
     torch.set_rng_state(states["cpu"].cpu())
+    if "python" in states:
+        random.setstate(states["python"])
+        np.random.set_state(states["numpy"])
     if device.type != "cpu" and device.type in states:
         torch.get_device_module(device).set_rng_state(states[device.type].cpu(), device)
 
 
 def stored_settings(path: Path) -> dict[str, Any]:
     """The `model` and `data` sections of a config that rebuilds what the checkpoint was made from."""
-    checkpoint = _load(path)
+    checkpoint = load(path)
     classes = read_record(checkpoint)["classes"] if RECORD in checkpoint else {}
     settings = {}
     for section, key in _HYPERPARAMETERS.items():
@@ -80,7 +90,7 @@ def stored_settings(path: Path) -> dict[str, Any]:
 
 def stored_data(path: Path) -> dict[str, Any]:
     """The scaling, the column names and the classes of the data that the checkpoint was trained on."""
-    read_record(checkpoint := _load(path))
+    read_record(checkpoint := load(path))
     if (state := data_state(checkpoint)) is None:
         raise ValueError(
             f"{path} was not trained on an ArrayData, so it cannot say how to prepare a new file"
@@ -94,7 +104,18 @@ def data_state(checkpoint: Checkpoint) -> dict[str, Any] | None:
     return next((each for each in entries if isinstance(each, dict) and "feature_scale" in each), None)
 
 
-def _load(path: Path) -> Checkpoint:
+@contextmanager
+def fitting_weights() -> Iterator[None]:
+    """Weights that do not fit the model are bad input, which torch reports as a RuntimeError of many lines."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "loading state_dict" not in str(error):
+            raise
+        raise ValueError(f"the checkpoint does not fit this model: {' '.join(str(error).split())}") from None
+
+
+def load(path: Path) -> Checkpoint:
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -122,6 +123,11 @@ class ArrayData(RowData):
         rows = self.rows[as_choice(split, self.rows, "split")]
         return scaled(self.features[rows], self.feature_scale), scaled(self.targets[rows], self.target_scale)
 
+    @property
+    def samples(self) -> Tensor:
+        """What tells one row from another."""
+        return self.features
+
     def probe_batch(self) -> Any:
         """The training rows that the monitors use: the same for every seed, and after a resume."""
         return next(iter(self._loader("train")))
@@ -135,6 +141,11 @@ class ArrayData(RowData):
             "from_archive": self.from_archive,
             "n_features": self.n_features,
             "holds_states": self.tensors("test")[0].is_complex(),
+            "split": {
+                "n_rows": len(self.samples),
+                "samples": digest(self.samples),
+                "train": digest(self.rows["train"].sort().values),
+            },
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -153,6 +164,18 @@ class ArrayData(RowData):
                 self.features = self.features[:, [have.index(name) for name in need]]
             self.names = self.names | {"features": state_dict["names"]["features"]}
         self.feature_scale, self.target_scale = state_dict["feature_scale"], state_dict["target_scale"]
+        if stored := state_dict.get("split"):
+            self._check_split(stored)
+
+    def _check_split(self, stored: dict[str, Any]) -> None:
+        """Under another split of the same rows, or with rows added, some held-out ones were trained on."""
+        has_the_rows = digest(self.samples[: stored["n_rows"]]) == stored["samples"]
+        if has_the_rows and digest(self.rows["train"].sort().values) != stored["train"]:
+            raise ValueError(
+                "the data has the checkpoint's rows, but not in the same split, so rows that it was trained on would "
+                "be scored; keep its split_seed, val_fraction and test_fraction, and add no rows. "
+                "To score every row of a new file, give it as --input"
+            )
 
 
 class SklearnData(ArrayData):
@@ -191,6 +214,10 @@ class _Rows(Dataset):
 
 def scaled(values: Tensor, scale: Tensor | None) -> Tensor:
     return values if scale is None else (values - scale[0]) / scale[1]
+
+
+def digest(values: Tensor) -> str:
+    return hashlib.sha256(values.contiguous().numpy().data).hexdigest()
 
 
 def _check_arrays(features: np.ndarray, targets: np.ndarray) -> None:

@@ -30,9 +30,8 @@ class SeparateRandomStreams(Callback):
     """
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, _: Any, index: int) -> None:
-        if (
-            index
-        ):  # not at the epoch's start: its loader draws a number after that, unless the run was resumed
+        # Not at the epoch's start: its loader draws a number after that, unless the run was resumed.
+        if index:
             return
         seed = trainer.strategy.broadcast(torch.initial_seed())
         if not trainer.is_global_zero:

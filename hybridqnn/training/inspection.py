@@ -19,6 +19,8 @@ from ..diagnostics.noise_sweep import noise_sweep
 from ..layers.base import Layer
 from ..layers.extrapolation import ZeroNoiseExtrapolation
 from ..noise.rules import Noise
+from .checkpoints import data_state, fitting_weights, load
+from .data import ArrayData
 from .monitors.overview import quantum_layers
 from .run import Run
 from .tasks import Task
@@ -30,16 +32,21 @@ class Inspection(Run):
     def __init__(self, args: Sequence[str]) -> None:
         super().__init__(args, save_config_callback=None)
         self.trainer.precision_plugin.convert_module(self.model)
-        if path := self.config.ckpt_path:
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-            self.model.on_load_checkpoint(checkpoint)
-            try:
-                self.model.load_state_dict(checkpoint["state_dict"])
-            except RuntimeError as error:
-                raise ValueError(f"{path} does not fit this model: {' '.join(str(error).split())}") from None
-            if (name := type(self.datamodule).__qualname__) in checkpoint:
-                self.datamodule.load_state_dict(checkpoint[name])
+        self._checkpoint = load(self.config.ckpt_path) if self.config.ckpt_path else {}
+        if self._checkpoint:
+            self.model.on_load_checkpoint(self._checkpoint)
+            with fitting_weights():
+                self.model.load_state_dict(self._checkpoint["state_dict"])
         self.model.eval()
+
+    def _restore_data(self) -> None:
+        is_ours = isinstance(self.datamodule, ArrayData)
+        if (
+            state := data_state(self._checkpoint)
+            if is_ours
+            else self._checkpoint.get(type(self.datamodule).__qualname__)
+        ):
+            self.datamodule.load_state_dict(state)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
@@ -56,6 +63,7 @@ class Inspection(Run):
         layers = {name: each for name, each in quantum_layers(self.model).items() if each.weight.numel()}
         if not layers:
             raise ValueError(f"{type(self.model).__name__} has no quantum layer with weights to diagnose")
+        self._restore_data()
         source = self.datamodule if is_overridden("train_dataloader", self.datamodule) else self.model
         source.prepare_data()
         source.setup("fit")
@@ -107,6 +115,9 @@ class Inspection(Run):
             enable_checkpointing=False,
             enable_progress_bar=False,
         )
+        if self.datamodule is not None:
+            self.datamodule.trainer = trainer  # so that it knows that it is to be scored
+        self._restore_data()
         score = trainer.test if split == "test" else trainer.validate
 
         def evaluate(_: Any) -> dict[str, float]:

@@ -92,6 +92,8 @@ class NoiseSchedule(_NoiseCallback):
         layers: Names as in `named_modules()`. By default all quantum layers.
     """
 
+    group, scores = "noise", ("scale",)
+
     def __init__(
         self,
         start: float = 0.0,
@@ -217,9 +219,7 @@ class EvaluationNoise(_NoiseCallback):
             )
         if self.noise is None and self.scale not in (0, 1):
             self._require_noise(pl_module)
-        for layer in self._chosen(
-            pl_module
-        ):  # so that bad noise is refused before the training, not after it
+        for layer in self._chosen(pl_module):  # so that bad noise is refused before the training
             self._twin(pl_module, layer)
         self._twins = {}
 

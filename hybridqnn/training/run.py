@@ -7,21 +7,26 @@ import json
 import logging
 import os
 import pkgutil
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import yaml
+from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from ..files import full_disk
 from .checkpoints import stored_settings
 from .parser import Parser, check_config_file, explain
 from .tasks import Classifier, Regressor, Task
 from .trainer import Trainer
-from .trust import check_classes
+from .trust import check_classes, checked_config
 
 # Advice that does not apply to data held in memory and circuits on the CPU.
 _NEEDLESS_WARNINGS = (".*does not have many workers", ".*GPU available but not used", ".*LeafSpec")
@@ -29,9 +34,15 @@ _NEEDLESS_WARNINGS = (".*does not have many workers", ".*GPU available but not u
 
 @contextmanager
 def quietly() -> Iterator[None]:
+    """Without Lightning's chatter, and without the traceback of TensorBoard's thread, which hands its error on."""
+
+    def report(failure: threading.ExceptHookArgs, hook: Any = threading.excepthook) -> None:
+        if not full_disk(failure.exc_value):
+            hook(failure)
+
     for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), patch.object(threading, "excepthook", report):
         for pattern in _NEEDLESS_WARNINGS:
             warnings.filterwarnings("ignore", pattern)
         yield
@@ -52,6 +63,11 @@ class Run(LightningCLI):
             run=run,
             **kwargs,
         )
+
+    @property
+    def settings(self) -> Namespace:
+        """The parsed config, without the level of the subcommand."""
+        return self.config[self.subcommand] if self.subcommand else self.config
 
     def fit_and_test(self, **kwargs: Any) -> dict[str, float]:
         """Train, then test the last epoch's weights. Returns the last value of each metric."""
@@ -74,11 +90,11 @@ class Run(LightningCLI):
         """Lightning lets a checkpoint silently overrule the command line. See `_in_order_of_precedence`."""
 
     def before_instantiate_classes(self) -> None:
-        if self._get(self.config, "lr_scheduler") and not self._get(self.config, "optimizer"):
+        if self.settings.get("lr_scheduler") and not self.settings.get("optimizer"):
             raise ValueError("lr_scheduler needs an optimizer section too, such as --optimizer=Adam")
         self._check_trained_noise()
         # Whole numbers are classes to a classifier and values to a regressor.
-        model, data = (self._get(self.config, section) for section in ("model", "data"))
+        model, data = self.settings.get("model"), self.settings.get("data")
         if model and data and data.get("init_args.target_type", "absent") is None:
             for task, kind in ((Classifier, "classes"), (Regressor, "values")):
                 if task in getattr(pkgutil.resolve_name(model.class_path), "__mro__", ()):
@@ -86,12 +102,10 @@ class Run(LightningCLI):
 
     def _check_trained_noise(self) -> None:
         """The checkpoint's trained strength would silently replace one that is given for this run."""
-        path, model = (self._get(self.config, key) for key in ("ckpt_path", "model"))
+        path, model = self.settings.get("ckpt_path"), self.settings.get("model")
         if path and model and model.get("init_args.trainable_noise"):
-            stored, given = (
-                stored_settings(path).get("model", {}).get("init_args", {}),
-                model.get("init_args.noise"),
-            )
+            stored = stored_settings(path).get("model", {}).get("init_args", {})
+            given = model.get("init_args.noise")
             if stored.get("trainable_noise") and stored.get("noise") != given:
                 raise ValueError(
                     f"the checkpoint holds a trained strength, which would replace noise={given}; "
@@ -135,14 +149,14 @@ def _in_order_of_precedence(args: Sequence[str], command: str | None = None) -> 
             check_config_file(Path(config))
     if found.ckpt_path is None:
         return list(args)
+    files, settings = found.config, stored_settings(found.ckpt_path)
+    texts = (Path(each).read_text("utf-8", "replace") if os.path.isfile(each) else each for each in files)
+    trusted = " ".join([*texts, *options])
     folder = found.ckpt_path.absolute().parent
-    own_config = folder.parent / "config.yaml"
-    files = found.config or ([own_config] if folder.name == "checkpoints" and own_config.is_file() else [])
-    settings = stored_settings(found.ckpt_path)
-    texts = (
-        Path(each).read_text("utf-8", "replace") if os.path.isfile(each) else str(each) for each in files
-    )
-    check_classes(settings, " ".join([*texts, *options]))
+    if not files and folder.name == "checkpoints" and (own := folder.parent / "config.yaml").is_file():
+        check_config_file(own)
+        files = [yaml.safe_dump(checked_config(own, trusted), sort_keys=False)]
+    check_classes(settings, trusted)
     if found.input is not None:
         # How the training file was written says nothing of this one.
         new = {"path": found.input, "checkpoint": str(found.ckpt_path), "decimal": None, "encoding": "utf-8"}

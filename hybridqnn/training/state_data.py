@@ -68,6 +68,10 @@ class StateData(ArrayData):
     def n_features(self) -> int:
         return self.states.shape[-1]
 
+    @property
+    def samples(self) -> Tensor:
+        return self.states
+
     def tensors(self, split: str) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
         rows = super().tensors(split)[0].long().flatten()
         return self.states[rows], self.observables[rows], self.values[rows]
@@ -99,6 +103,11 @@ class IsingPhaseData(StateData):
         phases = np.where(self.fields < 1, "ferromagnet", "paramagnet")
         super().__init__(kets, phases, None, batch_size, val_fraction, test_fraction, split_seed)
         self.save_hyperparameters(logger=False)
+
+    @property
+    def samples(self) -> Tensor:
+        """The kets' last digits may differ between machines."""
+        return torch.tensor(self.fields)
 
 
 def ising_ground_states(n_qubits: int, fields: np.ndarray) -> np.ndarray:

@@ -36,6 +36,8 @@ class Task(LightningModule):
 
     metric: str
     """The result, logged as `val/<metric>` and `test/<metric>`."""
+    scores: tuple[str, ...] = ()
+    """All that `evaluate` logs, so that a sweep can check a name before it trains."""
 
     def __init__(self, network: nn.Module, lr: float = 0.01, weight_decay: float = 0.0) -> None:
         super().__init__()
@@ -43,7 +45,7 @@ class Task(LightningModule):
             if not 0 <= value < math.inf:
                 raise ValueError(f"{name} must be finite and at least 0, got {value!r}")
         self.network, self.lr, self.weight_decay = network, float(lr), float(weight_decay)
-        self._random_state: dict[str, Tensor] | None = None
+        self._random_state: dict[str, Any] | None = None
 
     @property
     def precision(self) -> torch.dtype:
@@ -100,17 +102,17 @@ class Task(LightningModule):
             checkpoint[type(data).__qualname__] = state  # or data of another class would keep its own scaling
         if self._trainer is not None and self.trainer.state.fn == "fit":
             self._random_state = record["random_state"]
-            # The optimizer's stored state would silently undo a setting that was changed for the resumed run.
-            groups = [
-                group for state in checkpoint.get("optimizer_states", ()) for group in state["param_groups"]
-            ]
-            for name, value, chosen in [
-                ("lr", self.lr, groups),
-                ("weight_decay", self.weight_decay, groups[:1]),
-            ]:
-                for group in (
-                    chosen if checkpoint.get("hyper_parameters", {}).get(name, value) != value else ()
-                ):
+            self._keep_changed_settings(checkpoint)
+
+    def _keep_changed_settings(self, checkpoint: Checkpoint) -> None:
+        """The optimizer's stored state would silently undo a setting that was changed for the resumed run."""
+        stored = checkpoint.get("hyper_parameters", {})
+        groups = [
+            group for state in checkpoint.get("optimizer_states", ()) for group in state["param_groups"]
+        ]
+        for name, value, chosen in [("lr", self.lr, groups), ("weight_decay", self.weight_decay, groups[:1])]:
+            if stored.get(name, value) != value:
+                for group in chosen:
                     group[name] = value
 
     def on_fit_start(self) -> None:
@@ -124,7 +126,8 @@ class Task(LightningModule):
         """As Lightning's, but no checkpoint, from a file or a URL, may run code unless `weights_only=False`."""
         if kwargs.get("weights_only") is not False:
             settings = read_checkpoint(checkpoint_path, "cpu", weights_only=True).get("hyper_parameters", {})
-            check_classes({"model": {key: value for key, value in settings.items() if key not in kwargs}})
+            checked = settings.keys() - kwargs.keys() - {"_instantiator"}  # Lightning checks that one
+            check_classes({key: settings[key] for key in checked})
             if hasattr(checkpoint_path, "seek"):
                 checkpoint_path.seek(0)
         return super().load_from_checkpoint(checkpoint_path, *args, **{"weights_only": True, **kwargs})
@@ -134,6 +137,7 @@ class Classifier(Task):
     """Cross-entropy on batches of (features, class numbers). The network gives one logit a class."""
 
     metric = "accuracy"
+    scores = ("loss", "accuracy")
 
     def loss(self, batch: Pair) -> Tensor:
         return functional.cross_entropy(self(batch[0]), batch[1].long())
@@ -155,6 +159,7 @@ class Regressor(Task):
     """Mean squared error on batches of (features, targets). The result is the coefficient R²."""
 
     metric = "r2"
+    scores = ("loss", "r2")
 
     def __init__(self, network: nn.Module, **kwargs: Any) -> None:
         super().__init__(network, **kwargs)
@@ -198,6 +203,7 @@ class CostMinimizer(Task):
     """
 
     metric = "cost"
+    scores: tuple[str, ...] = ("cost",)
 
     def __init__(
         self,

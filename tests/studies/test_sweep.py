@@ -1,15 +1,23 @@
+import inspect
 import json
+import runpy
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import toy_callbacks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
+import hybridqnn as hq
 from hybridqnn.cli import main
 from hybridqnn.plots.sweep import mean_and_spread
+from hybridqnn.studies.jobs import digest
 from hybridqnn.studies.sweep import Sweep
+from hybridqnn.studies.workers import attempt
 
 GRID = ["--grid", "model.noise=0,5e-2", "--seeds", "0", "1"]
 
@@ -124,6 +132,36 @@ def test_a_run_is_known_by_its_whole_config_and_its_data_files(config):
     assert keys(*data) != before
 
 
+def test_an_edit_of_the_users_class_or_of_the_package_makes_another_run(tmp_path):
+    shutil.copytree(Path(hq.__file__).parent, "hybridqnn", ignore=shutil.ignore_patterns("__pycache__"))
+
+    def version():
+        return runpy.run_path("hybridqnn/studies/jobs.py", run_name="hybridqnn.studies.copy")["VERSION"]
+
+    before = version()
+    Path("hybridqnn/plots/sweep.py").write_text("")
+    assert version() == before
+    Path("hybridqnn/circuits/gates.py").write_text("")
+    assert version() != before
+    (job,) = Sweep(write_config(tmp_path)).jobs(Path())
+    assert job.settings["code"] == {"toy_callbacks": digest(inspect.getsource(toy_callbacks))}
+    edited = replace(job, settings=job.settings | {"code": {"toy_callbacks": "other"}})
+    assert edited.key != job.key and "toy_callbacks changed" in attempt(edited).error
+
+
+def test_every_metric_that_is_logged_may_be_asked_for(config):
+    callbacks = "--trainer.callbacks=[QFIMMonitor,GradientVarianceMonitor,LandscapeMonitor,NoiseSchedule]"
+    args = [*config, callbacks, "--model.noise=0.001", "--trainer.max_epochs=1"]
+    logged = [name for name in Sweep(args).run(workers=0).tables["results"] if "/" in name]
+    assert len(logged) > 20 and Sweep(args, metrics=logged).metrics == logged
+
+
+def test_a_metric_that_a_class_of_the_users_might_log_is_missed_after_the_first_run(config):
+    with pytest.warns(match="first run logged no 'mine'"), pytest.raises(ValueError, match="got 'mine'"):
+        Sweep([*config, "--trainer.max_epochs=1"], metrics=["mine"]).run(workers=0)
+    assert Path("runs/iris-sweep/version_0/results.csv").exists()
+
+
 def test_the_command_names_failed_runs(config, capsys):
     with pytest.raises(SystemExit, match="tracebacks"):
         main(["sweep", *config, "--grid", "model.noise=0,2", "--workers=0"])
@@ -142,6 +180,8 @@ def test_the_command_names_failed_runs(config, capsys):
         ("--grid model.noise=0 --grid model.noise=1", "once for each key"),
         ("--grid model.noise=0,0.0", "the same run"),
         ("--grid seed_everything=0,1", "seeds have their own option"),
+        ("--trainer.callbacks=[] --metrics val/acuracy", "'val/accuracy', 'val/loss', got 'val/acuracy'"),
+        ("--trainer.callbacks=[QFIMMonitor] --metrics qfim/rank qfim/trace", "got 'qfim/trace'"),
         ("--seeds -1", "at least 0"),
         ("--trainer.logger=CSVLogger --trainer.logger.save_dir=x", "log folder of its own"),
         (" ".join(f"--grid {key}=1,2,3,4,5,6,7" for key in "abcde"), "at most 10000 runs"),

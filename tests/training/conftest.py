@@ -8,6 +8,12 @@ from hybridqnn.cli import main
 CONFIGS = Path(__file__).parents[2] / "configs"
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--kills", type=int, default=2, help="how often test_interruptions.py kills each command"
+    )
+
+
 @pytest.fixture(autouse=True)
 def in_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

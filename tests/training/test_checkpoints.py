@@ -1,6 +1,8 @@
 import errno
 import json
+import random
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,11 +10,12 @@ import lightning.pytorch as pl
 import numpy as np
 import pytest
 import torch
+import yaml
 from torch import nn
 
 import hybridqnn as hq
 from hybridqnn.files import claim_version, write_atomically
-from hybridqnn.training import Classifier, HybridClassifier, SklearnData, Trainer
+from hybridqnn.training import ArrayData, Classifier, HybridClassifier, SklearnData, Trainer
 
 FIRST_FORMAT = Path(__file__).with_name("format_1.ckpt")
 """Never make it again: every later release must open this file. It is the last.ckpt of
@@ -33,7 +36,12 @@ def assert_same(first, second):
 
 @pytest.mark.parametrize(
     "options",
-    ["", "--trainer.precision=64 --optimizer=SGD --optimizer.momentum=0.9 --lr_scheduler=LinearLR"],
+    [
+        "",
+        "--trainer.precision=64 --optimizer=SGD --optimizer.momentum=0.9 --lr_scheduler=LinearLR",
+        "--trainer.max_steps=33 --optimizer=Adam --lr_scheduler=lightning.pytorch.cli.ReduceLROnPlateau "
+        "--lr_scheduler.monitor=val/loss --lr_scheduler.patience=0 --lr_scheduler.threshold=0.9",
+    ],
 )
 def test_a_resumed_command_ends_like_an_uninterrupted_one(command, options):
     line = f"fit -c {{}}/diabetes.yaml --trainer.name=run --model.trainable_noise=true {options}"
@@ -53,11 +61,25 @@ def test_a_step_size_changed_on_resuming_is_used(command):
     assert_same(weights(1), weights(0))
 
 
-def test_dropout_resumes_exactly_from_python():
+def test_an_early_stop_holds_until_more_epochs_are_asked_for(command):
+    stop = "{class_path: EarlyStopping, init_args: {monitor: val/cost, min_delta: 9, patience: 1}}"
+    Path("stop.yaml").write_text(f"trainer:\n  callbacks: [{stop}]")
+    stopped = command("fit -c {}/identity.yaml -c stop.yaml --trainer.name=run")
+    resume = "fit --ckpt_path runs/run/version_0/checkpoints/last.ckpt"
+    assert command(resume).split("|")[0] == stopped.split("|")[0]
+    assert command(f"{resume} --trainer.max_epochs=11").split("|")[0] != stopped.split("|")[0]
+
+
+class Jitter(nn.Module):
+    def forward(self, x):
+        return x + random.random() + np.random.randn()
+
+
+def test_every_random_generator_resumes_exactly_from_python():
     def fit(seed, epochs, checkpoint=None):
-        torch.manual_seed(seed)
+        pl.seed_everything(seed)
         layer = hq.QuantumLayer(hq.templates.hardware_efficient(3, 1, encoding="angle", n_inputs=4))
-        model = Classifier(nn.Sequential(nn.Dropout(0.2), layer))
+        model = Classifier(nn.Sequential(nn.Dropout(0.2), Jitter(), layer))
         Trainer(max_epochs=epochs, enable_progress_bar=False).fit(
             model, SklearnData("iris"), ckpt_path=checkpoint
         )
@@ -95,6 +117,34 @@ def test_a_later_format_and_pickled_objects_are_refused(command, capsys):
 def test_runs_that_start_together_get_their_own_folders():
     with ThreadPoolExecutor(8) as pool:
         assert sorted(pool.map(claim_version, [Path("runs")] * 64)) == list(range(64))
+
+
+@pytest.mark.parametrize("options", [{"logger": False}, {"default_root_dir": "~/runs"}])
+def test_no_run_shares_its_folder(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for _ in range(2):
+        trainer = Trainer(max_epochs=1, enable_progress_bar=False, **options)
+        trainer.fit(HybridClassifier(4, 3, n_qubits=2), SklearnData("iris"))
+    found = sorted(path.as_posix() for path in Path().rglob("*.ckpt"))
+    assert found == [f"runs/run/version_{i}/checkpoints/last.ckpt" for i in (0, 1)] and not Path("~").exists()
+
+
+def test_another_split_of_the_same_rows_is_refused(command, capsys):
+    command("fit -c {}/diabetes.yaml --trainer.name=run --trainer.callbacks=null --trainer.max_epochs=1")
+    last = "--ckpt_path runs/run/version_0/checkpoints/last.ckpt"
+    for line in ("test --data.split_seed=1", "fit --data.val_fraction=0.4", "robustness --data.split_seed=1"):
+        with pytest.raises(SystemExit):
+            command(f"{line} {last}")
+        assert "not in the same split" in capsys.readouterr().err
+    assert "test/r2" in command(f"test {last} --data.batch_size=7 --seed_everything=5")
+
+
+def test_added_rows_are_refused_and_other_rows_are_not():
+    x, y = np.random.default_rng(0).random((40, 2)), np.arange(40) % 2
+    state = ArrayData(x[:30], y[:30]).state_dict()
+    ArrayData(x[30:], y[30:]).load_state_dict(state)
+    with pytest.raises(ValueError, match="add no rows"):
+        ArrayData(x, y).load_state_dict(state)
 
 
 def test_a_full_disk_keeps_the_old_file(monkeypatch):
@@ -146,7 +196,9 @@ def test_a_trained_strength_does_not_silently_replace_a_given_one(command, capsy
 CALL = {"class_path": "logging.FileHandler", "init_args": {"filename": "made.txt"}}
 
 
-@pytest.mark.parametrize("given", [CALL, json.dumps(CALL), {"class_path": "hybridqnn.training.run.Run"}])
+@pytest.mark.parametrize(
+    "given", [CALL, json.dumps(CALL), "this.Module", {"class_path": "hybridqnn.training.run.Run"}]
+)
 def test_a_checkpoints_settings_call_only_what_builds_a_model(given, command, capsys):
     checkpoint = torch.load(Path(__file__).with_name("format_1.ckpt"), weights_only=True)
     checkpoint["hyper_parameters"]["rotations"] = given
@@ -156,3 +208,57 @@ def test_a_checkpoints_settings_call_only_what_builds_a_model(given, command, ca
     with pytest.raises(SystemExit):
         command("test --ckpt_path received.ckpt")
     assert "would call" in capsys.readouterr().err and not Path("made.txt").exists()
+
+
+def downloaded(**config):
+    Path("download/checkpoints").mkdir(parents=True)
+    Path("download/config.yaml").write_text(yaml.safe_dump(config))
+    return shutil.copy(FIRST_FORMAT, "download/checkpoints/last.ckpt")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"trainer": {"callbacks": [CALL]}},
+        {"trainer": {"callbacks": ["this.Callback"]}},
+        {"trainer": {"callbacks": "download/config.yaml"}},
+        {"trainer": {"logger": "CSVLogger"}},
+        {
+            "trainer": {
+                "callbacks": {
+                    "class_path": "hybridqnn.training.LandscapeMonitor",
+                    "init_args": {"loss": "os.link"},
+                }
+            }
+        },
+        {
+            "data": {
+                "class_path": "hybridqnn.training.ArrayData",
+                "init_args": {"features": CALL, "targets": []},
+            }
+        },
+    ],
+)
+def test_the_config_beside_a_checkpoint_runs_no_code(config, command, capsys):
+    with pytest.raises(SystemExit):
+        command(f"test --ckpt_path {downloaded(**config)}")
+    assert "name it: --config" in capsys.readouterr().err
+    assert not Path("made.txt").exists() and "this" not in sys.modules
+
+
+def test_the_config_beside_a_checkpoint_does_not_choose_where_to_write(command):
+    path = downloaded(output="script.py", trainer={"default_root_dir": "elsewhere", "name": "../../mine"})
+    assert command(f"predict --ckpt_path {path}").endswith(" runs/mine/version_0/predictions.csv")
+
+
+class Own(pl.Callback):
+    def on_test_start(self, trainer, pl_module):
+        Path("made.txt").touch()
+
+
+def test_a_config_that_is_named_is_trusted(command):
+    path = downloaded(trainer={"callbacks": [{"class_path": f"{__name__}.Own"}]})
+    with pytest.raises(SystemExit):
+        command(f"test --ckpt_path {path}")
+    command(f"test --config download/config.yaml --ckpt_path {path}")
+    assert Path("made.txt").exists()

@@ -15,6 +15,7 @@ from sklearn.datasets import load_diabetes, load_iris
 from tensorboard.plugins.hparams import metadata
 
 import hybridqnn as hq
+from hybridqnn import public
 from hybridqnn.cli import main
 from hybridqnn.engine import torch_backend
 from hybridqnn.training import Classifier, HybridClassifier, SklearnData
@@ -151,6 +152,22 @@ def test_train_py_prints_a_config_that_reads_back():
     )
 
 
+def test_the_command_lets_threads_sleep_before_torch_loads_and_an_import_sets_nothing():
+    program = """if True:
+        import os, sys
+        os.environ.pop("OMP_WAIT_POLICY", None)
+        from hybridqnn.cli import main
+        assert "OMP_WAIT_POLICY" not in os.environ
+        main(["--help"])
+        assert os.environ["OMP_WAIT_POLICY"] == "passive" and "torch" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+
+
+def test_the_package_gives_every_name_that_public_imports():
+    names = {name: each for name, each in vars(public).items() if not name.startswith("_")}
+    assert {name: getattr(hq, name) for name in hq.__all__} == names and set(names) <= set(dir(hq))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -224,7 +241,7 @@ def test_a_config_is_unicode_in_any_locale(encoding, monkeypatch):
 
 def test_a_run_without_a_logger_can_be_tested_and_refuses_another_circuit(command, capsys):
     trained = command(f"{IRIS} --trainer.max_epochs=1 --trainer.logger=false")
-    line = "test --ckpt_path runs/checkpoints/last.ckpt --trainer.logger=false"
+    line = "test --ckpt_path runs/digits/version_0/checkpoints/last.ckpt --trainer.logger=false"
     assert result(command(line), "test/loss") == result(trained, "test/loss")
     with pytest.raises(SystemExit):
         command(f"{line} --model.n_layers=3")

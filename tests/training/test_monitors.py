@@ -1,4 +1,5 @@
 import random
+from functools import partial
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -289,11 +290,61 @@ def test_a_state_that_noise_has_erased_logs_rank_zero(events):
     assert log.Scalars("qfim/noiseless_rank")[-1].value == 6 and not log.Tags()["histograms"]
 
 
-def test_a_failing_loss_does_not_end_the_training():
-    monitor = GradientVarianceMonitor(loss=lambda module, batch: loss(module, batch) * torch.nan)
-    with pytest.warns(match="not measured: .*nan"):
-        assert fit(Own, monitor).steps == 6
-    assert not monitor.latest["qnn"].scalars
+def broken(*_):
+    raise KeyError("mine")
+
+
+def not_a_number(module, batch):
+    return loss(module, batch) * torch.nan
+
+
+def too_large(module, batch):
+    return loss(module, batch) + hq.QuantumLayer(hq.Circuit(30).h(0)).density_matrix().sum()
+
+
+WITH_LOSS = [GradientVarianceMonitor, partial(LandscapeMonitor, n_points=3)]
+
+
+def assert_trains_on_and_logs_nothing(monitor, events, words):
+    with pytest.warns(match=words):
+        assert fit(Own, monitor, logger=True).steps == 6
+    tags = events("lightning_logs/version_0").Tags()
+    assert not [tag for kind in ("scalars", "images") for tag in tags[kind] if tag.startswith(monitor.group)]
+    assert f"{monitor.group}/notes/text_summary" in tags["tensors"]
+
+
+@pytest.mark.parametrize("kind", WITH_LOSS)
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [(broken, "KeyError"), (too_large, "Error"), (not_a_number, "nan"), (lambda *_: None, "Error")],
+)
+def test_a_failing_loss_does_not_end_the_training(kind, given, words, events):
+    assert_trains_on_and_logs_nothing(kind(loss=given), events, f"not measured: .*{words}")
+
+
+@pytest.mark.parametrize("kind", [QFIMMonitor, *WITH_LOSS])
+@pytest.mark.parametrize("probe", [X[:2] * torch.nan, X[:0], torch.ones(2, 5), [Path()]])
+def test_a_bad_probe_does_not_end_the_training(kind, probe, events):
+    assert_trains_on_and_logs_nothing(kind(probe=probe), events, "not measured|no probe")
+
+
+def test_a_loss_without_a_gradient_is_not_taken_for_a_plateau(events):
+    monitor = GradientVarianceMonitor(loss=lambda module, batch: loss(module, batch).detach())
+    assert_trains_on_and_logs_nothing(monitor, events, "not measured")
+
+
+def test_a_failing_picture_or_a_nan_costs_only_itself(events):
+    class Careless(QFIMMonitor):
+        def measure(self, name, layer, probe, report):
+            report.scalars |= {"good": 1.0, "bad": np.nan}
+            report.pictures["cost"] = broken
+
+    with pytest.warns(match="bad is nan|cost is not drawn") as caught:
+        fit(Own, Careless(), logger=True)
+    assert sum("Careless" in str(each.message) for each in caught) == 2
+    assert [tag for tag in events("lightning_logs/version_0").Tags()["scalars"] if "qfim" in tag] == [
+        "qfim/good"
+    ]
 
 
 def test_layers_interval_and_another_logger():

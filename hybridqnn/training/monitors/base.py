@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Number
 from pathlib import Path
@@ -55,6 +56,9 @@ class Monitor(Overview):
     group: str
     """The first part of every tag, and the folder of the raw values."""
     headlines: tuple[str, ...]
+    """The scalars that the hparams table shows first."""
+    scores: tuple[str, ...]
+    """All scalars, so that a sweep can check a name before it trains."""
 
     def __init__(self, layers: Any, probe: Any, every_n_epochs: int, loss: Loss | None = None) -> None:
         self.layers = [layers] if isinstance(layers, str | Layer) else layers
@@ -69,6 +73,7 @@ class Monitor(Overview):
     def _reset(self) -> None:
         self._layers: dict[str, Layer] = {}
         self._probe: Probe | None = None
+        self._no_probe: list[str] = []
         self._charts: dict[tuple[str, ...], LogChart] = {}
         self._said: set[tuple[str, ...]] = set()
 
@@ -93,9 +98,9 @@ class Monitor(Overview):
             warnings.warn(f"{type(self).__name__} found no quantum layer with weights to watch", stacklevel=1)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, _: int) -> None:
-        if self._probe is None and self._layers and trainer.is_global_zero:
+        if self._probe is None and not self._no_probe and self._layers and trainer.is_global_zero:
             loss = self.loss or (type(pl_module).loss if isinstance(pl_module, Task) else None)
-            with isolate_rng():
+            with _noting(self._no_probe, "no probe"), isolate_rng():
                 self._probe = Probe(trainer, self._layers, loss, batch, self._given)
         if self._probe is not None:
             self._probe.before_step()
@@ -110,20 +115,20 @@ class Monitor(Overview):
         super().on_train_epoch_end(trainer, pl_module)
         if (trainer.current_epoch + 1) % self.every_n_epochs:
             return
-        scalars = {} if self._probe is None else self._measure_all(trainer, self._probe)
+        scalars = self._measure_all(trainer) if trainer.is_global_zero else {}
         # Every process needs them, to stop early at the same epoch. log() would take as long as the QFIM.
         scalars = trainer.strategy.broadcast(scalars)
         trainer.callback_metrics.update({tag: torch.tensor(value) for tag, value in scalars.items()})
 
-    def _measure_all(self, trainer: Trainer, probe: Probe) -> dict[str, float]:
+    def _measure_all(self, trainer: Trainer) -> dict[str, float]:
         scalars: dict[str, float] = {}
         for name, layer in self._layers.items():
-            report = self.latest[name] = Report()
-            try:
-                with isolate_rng():
-                    self.measure(name, layer, probe, report)
-            except Exception as error:  # a diagnostic that fails must not end a long training
-                report.problems.append(f"not measured: {type(error).__name__}: {error}")
+            report = self.latest[name] = Report(problems=[*self._no_probe])
+            if self._probe is not None:
+                with _noting(report.problems, "not measured"), isolate_rng():
+                    self.measure(name, layer, self._probe, report)
+            for key in [key for key, value in report.scalars.items() if math.isnan(value)]:
+                report.problems.append(f"{key} is {report.scalars.pop(key)}, and is not logged")
             scalars |= self._publish(trainer, name, report)
         return scalars
 
@@ -181,7 +186,11 @@ class Monitor(Overview):
         for key, values in report.histograms.items():
             board.log10_histogram(self._tag(name, key), values)
         for key, draw in report.pictures.items() if board.writers else ():
-            board.picture(self._tag(name, key), draw())
+            pixels = None
+            with _noting(report.problems, f"{key} is not drawn"):
+                pixels = draw()
+            if pixels is not None:
+                board.picture(self._tag(name, key), pixels)
         for key, text in report.texts.items():
             board.text(self._tag(name, key), text)
         lines = [*report.notes, *report.problems]
@@ -198,6 +207,15 @@ class Monitor(Overview):
             path = Path(folder, self.group, name, f"epoch_{epoch:04d}.npz")
             write_atomically(path, content.getvalue())
         return scalars
+
+
+@contextmanager
+def _noting(problems: list[str], what: str) -> Iterator[None]:
+    """A diagnostic that fails must not end a long training."""
+    try:
+        yield
+    except Exception as error:
+        problems.append(f"{what}: {type(error).__name__}: {error}")
 
 
 def log10(value: float | Tensor) -> float:

@@ -15,7 +15,11 @@ from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from torch import Tensor
-from torch.utils.tensorboard.summary import hparams
+from torch.utils.tensorboard.summary import histogram, hparams
+from torch.utils.tensorboard.summary import text as text_summary
+
+from ...files import writing_to
+from ...plots.images import image_summary
 
 FIRST_SCREEN = "?smoothing=0&tagFilter=" + quote("by_layer|/spectrum|^val/")
 """Added to TensorBoard's address, it shows only the monitors' two pictures and the validation metrics."""
@@ -30,32 +34,30 @@ def tensorboard_loggers(trainer: Trainer) -> list[TensorBoardLogger]:
 
 
 class Board:
-    """The trainer's TensorBoard logs at the end of an epoch, at the step that `self.log` uses there."""
+    """The trainer's TensorBoard logs at one step: by default the one that `self.log` uses at an epoch's end."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, step: int | None = None) -> None:
         self.writers = [logger.experiment for logger in tensorboard_loggers(trainer)]
         # global_step is one ahead of this, and further with several optimizers.
-        self.step = trainer.fit_loop.epoch_loop._batches_that_stepped - 1
+        self.step = trainer.fit_loop.epoch_loop._batches_that_stepped - 1 if step is None else step
 
     def log10_histogram(self, tag: str, values: Tensor) -> None:
         """Zeros have no logarithm and are left out."""
         exponents = values[values > 0].log10().numpy()
-        for writer in self.writers if exponents.size else ():
-            writer.add_histogram(tag, exponents, self.step, bins=30)
+        if exponents.size and self.writers:
+            self._add(histogram(tag, exponents, bins=30))
 
     def picture(self, tag: str, pixels: np.ndarray) -> None:
         # add_image rescales and compresses hard, which takes longer than drawing the picture.
         Image.fromarray(pixels).save(png := io.BytesIO(), "png", compress_level=1)
-        height, width, channels = pixels.shape
-        image = Summary.Image(
-            height=height, width=width, colorspace=channels, encoded_image_string=png.getvalue()
-        )
-        self._add(Summary(value=[Summary.Value(tag=tag, image=image)]))
+        self.png(tag, png.getvalue())
+
+    def png(self, tag: str, content: bytes) -> None:
+        self._add(image_summary(tag, content))
 
     def text(self, tag: str, text: str) -> None:
         """Indented, so that Markdown shows it as it is, whatever it holds."""
-        for writer in self.writers:
-            writer.add_text(tag, indent(text, "    ", lambda line: True), self.step)
+        self._add(text_summary(tag, indent(text, "    ", lambda line: True)))
 
     def hparams(self, settings: Mapping[str, Any], metric_tags: Iterable[str]) -> None:
         """Name the metrics without logging a value for them, as `log_hyperparams` would."""
@@ -74,4 +76,5 @@ class Board:
 
     def _add(self, summary: Summary) -> None:
         for writer in self.writers:
-            writer._get_file_writer().add_summary(summary, self.step)
+            with writing_to(writer.log_dir):
+                writer._get_file_writer().add_summary(summary, self.step)

@@ -49,6 +49,12 @@ class GradientVarianceMonitor(Monitor):
 
     group = "gradient_variance"
     headlines = ("log10_over_weights",)
+    scores = (
+        *headlines,
+        "log10_over_weights_standard_error",
+        "noiseless_log10_over_weights",
+        "log10_over_samples",
+    )
 
     def __init__(
         self,

@@ -6,10 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from torch import Tensor
 
 from ...diagnostics import points
@@ -17,6 +15,7 @@ from ...diagnostics.gradients import map_rows
 from ...diagnostics.landscape import Landscape, Plane, cost_landscape
 from ...layers.base import Layer
 from ...plots.diagnostics import plot_landscape
+from ...plots.images import pixels
 from .base import Monitor, Report, log10
 from .overview import quantum_layers
 from .probe import Loss, Probe
@@ -41,6 +40,7 @@ class LandscapeMonitor(Monitor):
 
     group = "landscape"
     headlines = ("flatness",)
+    scores = (*headlines, "log10_rms_slope")
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class LandscapeMonitor(Monitor):
         plane = landscape.plane
         report.arrays |= {"costs": landscape.costs, "offsets": plane.offsets}
         report.arrays |= {"center": plane.center, "directions": plane.directions}
-        report.pictures["cost"] = lambda: _pixels(landscape, name)
+        report.pictures["cost"] = lambda: pixels(plot_landscape(landscape, name))
 
     def _plane(self, layer: Layer) -> Plane:
         return Plane.through(points.weights(layer, None), **self._grid)
@@ -87,8 +87,3 @@ class LandscapeMonitor(Monitor):
         with probe.replacing(exact):  # shot noise would look like slope
             costs = [map_rows(cost, piece) for piece in plane.weights.to(layer.weight).split(_PIECE)]
         return Landscape.of(plane, torch.cat(costs))
-
-
-def _pixels(landscape: Landscape, title: str) -> np.ndarray:
-    (canvas := FigureCanvasAgg(plot_landscape(landscape, title))).draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3].copy()

@@ -44,6 +44,8 @@ class Probe:
         if given is not None:
             given = trainer.strategy.batch_to_device(trainer.precision_plugin.convert_input(given))
         self.batch = _copy(batch if given is None else given)
+        if not len(self):
+            raise ValueError("the probe has no samples")
         self.loss = None if isinstance(self.batch, Tensor) and not isinstance(batch, Tensor) else loss
         self.run: Loss | None = self.loss
         self._latest: Calls = {}
@@ -65,7 +67,7 @@ class Probe:
     def after_step(self) -> None:
         self._hooks.close()
         if self._by_forward is not None:
-            with suppress(AssertionError):
+            with suppress(AssertionError, TypeError):
                 torch.testing.assert_close(self._by_forward, self._latest)
                 self.run = _forward
             self._by_forward = None

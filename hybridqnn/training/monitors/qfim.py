@@ -32,6 +32,17 @@ class QFIMMonitor(Monitor):
 
     group = "qfim"
     headlines = ("regime", "log10_trace")
+    scores = (
+        *headlines,
+        "log10_largest_eigenvalue",
+        "log10_gap",
+        "rank",
+        "epsilon_rank",
+        "capacity_d2",
+        "purity",
+        "noiseless_rank",
+        "noiseless_log10_trace",
+    )
 
     def __init__(
         self,
