@@ -67,6 +67,10 @@ class ChainedDerivatives:
     def in_blocks(self) -> ChainedDerivatives:
         return ChainedDerivatives(self._inner.in_blocks, self._structure, self._numbers, self._join)
 
+    @property
+    def on_diagonal(self) -> ChainedDerivatives:
+        return ChainedDerivatives(self._inner.on_diagonal, self._structure, self._numbers, self._join)
+
     def states(self, batch: Batch) -> Tensor:
         return self._inner.states(self._batch(*self._numbers(*_rows(batch))))
 
