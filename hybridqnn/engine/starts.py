@@ -32,6 +32,7 @@ class Start:
             each.index for each in self.amplitudes or () if isinstance(each, Symbol) and each.kind == "input"
         ]
         self._columns = Constant(np.array(columns)) if len(columns) == len(self.amplitudes or ()) else None
+        self._is_whole_input = self._columns is not None and columns == list(range(circuit.n_inputs))
 
     def in_pauli_basis(self) -> Segment:
         ops = [pauli_basis.prepare(*item) for item in self.labels.items()] + pauli_basis.from_complex(
@@ -62,7 +63,7 @@ class Start:
         if not others:
             return first
         memory.require(first.numel() * first.shape[1] * first.element_size(), "the encoded density matrices")
-        return (first[:, :, None] * others[0][:, None]).flatten(1)
+        return (first.unsqueeze(2) * others[0].unsqueeze(1)).flatten(1)
 
     def in_amplitudes(self) -> Segment:
         ops = [amplitudes.prepare(*item) for item in self.labels.items()]
@@ -77,7 +78,9 @@ class Start:
     def _encoded(self, batch: Batch) -> Tensor:
         memory.require(batch.rows * batch.dtype.itemsize << len(self.wires), "the encoded amplitudes")
         if self._columns and batch.x is not None:
-            vectors = torch.atleast_2d(batch.x).index_select(1, self._columns.on(batch.x.device)).double()
+            vectors = batch.x if batch.x.ndim == 2 else batch.x[None]
+            if not self._is_whole_input:
+                vectors = vectors.index_select(1, self._columns.on(vectors.device))
         else:
             vectors = torch.stack(torch.broadcast_tensors(*map(batch.value, self.amplitudes or ())), 1)
         largest = vectors.detach().abs().amax(1, keepdim=True)
@@ -86,6 +89,7 @@ class Start:
             raise ValueError(
                 f"amplitude_encode got the zero vector (sample {row}), which cannot be normalised"
             )
-        vectors = vectors / largest  # so that the squares neither overflow nor vanish
-        vectors = vectors * vectors.square().sum(1, keepdim=True).rsqrt()
-        return torch.nn.functional.pad(vectors.to(batch.dtype), (0, 2 ** len(self.wires) - vectors.shape[1]))
+        vectors = vectors.double() / largest  # so that the squares neither overflow nor vanish
+        vectors = (vectors / torch.linalg.vector_norm(vectors, dim=1, keepdim=True)).to(batch.dtype)
+        missing = 2 ** len(self.wires) - vectors.shape[1]
+        return torch.nn.functional.pad(vectors, (0, missing)) if missing else vectors
