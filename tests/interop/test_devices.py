@@ -291,7 +291,7 @@ BELL = hq.Circuit(2).h(0).cx(0, 1)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: hq.noise_from_qiskit("atlantis"), "no snapshot 'atlantis'; choose one of aachen"),
+        (lambda: hq.noise_from_qiskit("atlantis"), "no snapshot 'atlantis'; choose one of .*manila"),
         (lambda: hq.noise_from_qiskit("manila", [0, 5]), "has no qubit 5"),
         (lambda: hq.QuantumLayer(hq.Circuit(6).x(0), noise=hq.noise_from_qiskit("manila")), "has no qubit 5"),
         (lambda: hq.QuantumLayer(BELL, noise=hq.noise_from_qiskit("manila", [1])), "each of 2 wires"),
