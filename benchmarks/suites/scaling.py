@@ -1,14 +1,12 @@
 """How a step's time grows with the work, and how it shares the cores."""
 
 import multiprocessing
-import os
 import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from threading import Barrier
-from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -20,13 +18,7 @@ from benchmarks.suites.calls import input_states
 from benchmarks.timing import Measurement
 from benchmarks.workloads import Workload, layered
 
-TRAINING_SECONDS = 2.0
-# Whether the model has classical layers too, and the environment.
-PAIRS = {
-    "as our commands run": (True, {"OMP_WAIT_POLICY": "passive"}),
-    "torch's defaults": (True, {}),
-    "torch's defaults, the layer alone": (False, {}),
-}
+TRAINING_SECONDS = 1.0
 
 
 def rows() -> Iterator[Row]:
@@ -44,18 +36,22 @@ def rows() -> Iterator[Row]:
     yield Row(str(deep), _step(deep), tenfold, Target(1))
     for n, batch in [(6, 64), (8, 32)]:
         tenfold = {"10 × the usual size": partial(scaled, 10, partial(whole_states, ring(n, batch)))}
-        for workload in (ring(n, batch, depth=40), ring(n, 10 * batch)):
-            yield Row(f"{workload}, states in and out", partial(whole_states, workload), tenfold, Target(1))
+        workload = ring(n, batch, depth=40)
+        yield Row(f"{workload}, states in and out", partial(whole_states, workload), tenfold, Target(1))
     for n in (10, 11):
         workload = ring(n, 1)
         yield Row(
             f"{workload}, all threads", _step(workload), {"one thread": partial(one_thread, _step(workload))}
         )
-    for workload in (layered("encode", 6, 64, "CNOT ring"), ring(6, 64), ring(8, 32)):
-        for label, (hybrid, settings) in PAIRS.items():
-            some = partial(trainings, workload, hybrid, settings)
-            in_turn = {"one after the other": partial(scaled, 2, partial(some, 1))}
-            yield Row(f"{workload}, two trainings, {label}", partial(some, 2), in_turn)
+    for workload in (
+        layered("encode", 6, 64, "CNOT ring"),
+        ring(6, 64),
+        ring(8, 32),
+        ring(10, 32).noiseless(),
+    ):
+        in_turn = {"one after the other": partial(scaled, 2, partial(trainings, workload, 1))}
+        name = f"{workload}, two trainings" + ("" if workload != workload.noiseless() else ", no noise")
+        yield Row(name, partial(trainings, workload, 2), in_turn)
 
 
 def _step(workload: Workload) -> Job:
@@ -79,21 +75,20 @@ def one_thread(job: Job) -> Measurement:
         torch.set_num_threads(threads)
 
 
-def trainings(workload: Workload, hybrid: bool, settings: dict[str, str], count: int) -> Measurement:
+def trainings(workload: Workload, count: int) -> Measurement:
     """The mean time of a training step while `count` processes train, each with default threads."""
     context = multiprocessing.get_context("spawn")
     with (
-        patch.dict(os.environ, settings),
         context.Manager() as manager,
         ProcessPoolExecutor(count, context) as pool,
     ):
-        times = pool.map(partial(train, workload, hybrid), [manager.Barrier(count)] * count)
+        times = pool.map(partial(train, workload), [manager.Barrier(count)] * count)
         return Measurement(seconds=statistics.mean(times))
 
 
-def train(workload: Workload, hybrid: bool, barrier: Barrier) -> float:
+def train(workload: Workload, barrier: Barrier) -> float:
     n, x, layer = workload.n_qubits, inputs(workload), build(workload)
-    model = nn.Sequential(nn.Linear(n, n), layer, nn.Linear(n, 1)).double() if hybrid else layer
+    model = nn.Sequential(nn.Linear(n, n), layer, nn.Linear(n, 1)).double()
     optimizer = torch.optim.Adam(model.parameters())
 
     def training_step() -> None:

@@ -12,6 +12,7 @@ from .. import memory
 from ..program import Program
 from .kernels import Call
 from .launch import Launch, launches_for
+from .spinning import watch
 from .threads import run_all
 from .workspaces import abandon, aligned, kept, workspaces
 
@@ -21,6 +22,7 @@ _NOTHING = np.zeros((1, 0))
 def forward(
     program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int, ticket: object
 ) -> Tensor:
+    watch.look()
     launches = launches_for(program, rows, source.dtype)
     halves = launches.halves if ticket else None
     launch = halves[0] if halves else launches.forward
