@@ -20,6 +20,7 @@ from ..engine.constants import Constant
 from ..engine.readouts import DenseExpectations, Expectations, Matrix, Observable, Outcomes, Readout
 from ..engine.simulation import MAX_VECTOR_QUBITS, Simulation
 from ..engine.wide import NARROW
+from ..free_memory import require
 from .arguments import can_check
 from .misreading import BitMap, Confusions, as_read
 
@@ -82,7 +83,7 @@ class _Part:
         is_probability = [isinstance(each, Projector | Probabilities) for each in measurements]
         self.has_probabilities = any(is_probability)
         self.mask = None if all(is_probability) else Constant(np.array(is_probability))
-        first = measurements[0]
+        self.n_columns, first = sum(map(width, measurements)), measurements[0]
         self.log = isinstance(first, Probabilities) and first.log
         self.misread = BitMap.confusing(
             first.wires or () if isinstance(first, Probabilities) else (), confusions
@@ -91,6 +92,8 @@ class _Part:
     def __call__(self, batch: Batch) -> Tensor:
         if not self.has_probabilities:
             return self.simulation(batch)
+        if batch.weight.is_cpu:  # four copies in float64
+            require(32 * batch.rows * self.n_columns, "the table of probabilities")
         # A probability is a sum that cancels, so small ones need float64, and may still round below 0.
         values = self.simulation(
             batch if batch.dtype is torch.float64 else batch._replace(dtype=torch.float64)

@@ -13,6 +13,7 @@ from ..circuits.checks import Wires, as_wires
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, GateOp
 from ..circuits.measurements import State, width
+from ..circuits.paulis import PauliSum
 from ..circuits.symbols import symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
@@ -212,6 +213,7 @@ class QuantumLayer(Layer):
                 op.name,
                 op.wires,
                 sorted({(s.kind, s.index) for value in op.parameters for s in symbols_in(value)}),
+                *(sorted(op.operator.terms) if isinstance(op.operator, PauliSum) else ()),
             )
             for op in circuit.instructions
             if isinstance(op, GateOp)

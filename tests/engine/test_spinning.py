@@ -1,5 +1,6 @@
 import itertools
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -25,7 +26,7 @@ def test_an_idle_team_stands_by_only_while_cores_are_scarce(spare, policy, held,
     monkeypatch.setattr(spinning, "_spare_seconds", itertools.count(0, spare).__next__)
     monkeypatch.setattr(spinning, "LOOK_SECONDS", 0)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: range(4))
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(3)
     before = {thread.id for thread in psutil.Process().threads()}
     layer(), layer()
