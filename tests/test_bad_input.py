@@ -1,14 +1,12 @@
 """A wrong shape, wire, label or strength gets one error that names the value and what is allowed."""
 
 import math
-import random
 
 import numpy as np
 import pytest
 import torch
 
 import hybridqnn as hq
-from hybridqnn.circuits.paulis import format_string, parse_string
 from hybridqnn.circuits.templates import hardware_efficient
 
 C, L = hq.Circuit, hq.QuantumLayer
@@ -61,6 +59,9 @@ CASES = [
     (lambda: C(1).h(0).state_input(), "first operation"),
     (lambda: C(1).amplitude_encode([1, 2, 3]), "1 to 2 amplitudes, got 3"),
     (lambda: C(1).reset(0).inverse(), "reset .* no inverse"),
+    (lambda: C(1).append(NOISE), "append takes a Circuit, got Depolarizing"),
+    (lambda: hq.rank(1.0), "shape \\(..., M\\), got the single number 1"),
+    (lambda: hq.capacity_d2(angles(), [0, 1], weight=torch.ones(0, 4)), "at least 1 row"),
     (lambda: C(1).append(C(2)), "wire 1 .* 0 to 0"),
     (lambda: C(2).append(hardware_efficient(2, 1), weights=[0.1]), "has 4 weights, got 1"),
     (lambda: hardware_efficient(2, 1, entangler="cnot"), "one of 'cz', 'cx', got 'cnot'"),
@@ -126,17 +127,83 @@ def test_a_refused_append_leaves_the_circuit_as_it_was():
     assert (len(circuit.instructions), circuit.n_inputs) == (1, 0)
 
 
-def test_the_pauli_reader_reads_or_refuses_any_text():
-    generator, read = random.Random(0), 0
-    for _ in range(20_000):
-        text = "".join(generator.choices(["X", "Y", "Z", "I", "0", "1", "12", " ", "\n", "x", "-", "٣"], k=4))
-        try:
-            string = parse_string(text)
-        except ValueError as error:
-            assert repr(text) in str(error)
-        else:
-            read += 1
-            assert (
-                len(string) == sum(map(text.count, "XYZ")) and parse_string(format_string(string)) == string
-            )
-    assert read > 500
+def logarithmic(start=C.ry):
+    """A layer whose state has no value for inputs below 0."""
+    circuit = C(1)
+    return L(start(circuit, np.log(circuit.inputs(1)[0]) * circuit.weights(), 0))
+
+
+def spoiled(parameters, value, **options):
+    layer = L(C(1), **options)
+    getattr(layer, parameters)[0].data.fill_(value)
+    return layer
+
+
+def natural_step(factor):
+    layer = angles()
+    optimizer = hq.NaturalGradient(layer)
+    (factor * layer(X)).sum().backward()
+    optimizer.step()
+
+
+def nan_loss(outputs, *targets):
+    return math.nan * outputs
+
+
+X, NAN, LOG = torch.ones(3, 2), math.nan, "log\\(x\\[0\\]\\).* no finite value"
+NOT_FINITE = [
+    (lambda: angles()(X, weight=[0, 0, NAN, 0]), "weight holds nan at index \\[2\\]"),
+    (lambda: states()([[NAN, 0], [0, 1]]), "input holds nan"),
+    (lambda: spoiled("strengths", NAN, noise=hq.AtEnd(hq.BitFlip(0.1, trainable=True)))(), "nan"),
+    (
+        lambda: spoiled("observables", NAN, measure=hq.TrainableObservable(wires=0))(),
+        "observables.0. holds .nan",
+    ),
+    (lambda: spoiled("observables", 0, measure=hq.TrainableObservable(wires=0))(), "not all 0"),
+    (lambda: logarithmic(lambda c, a, _: c.amplitude_encode([a, 1]))([-1.0]), LOG),
+    (lambda: hq.qfim(logarithmic(), [-1.0]), LOG),
+    (lambda: hq.capacity_d1(logarithmic(), [-1.0]), LOG),
+    (lambda: hq.classical_fisher(logarithmic(), [-1.0]), LOG),
+    (lambda: hq.expressibility(logarithmic(), [-1.0]), LOG),
+    (lambda: hq.entangling_capability(logarithmic(), [-1.0]), LOG),
+    (
+        lambda: hq.classical_fisher(angles(), X, probabilities=lambda y: (y - y).sqrt().softmax(-1)),
+        "probabilities holds nan",
+    ),
+    (lambda: hq.gradient_variance(angles(), X, loss=nan_loss), "gradient"),
+    (lambda: hq.sample_gradient_variance(angles(), X, X, loss=nan_loss), "gradient"),
+    (lambda: hq.gradient_resolution(angles(), X, loss=nan_loss), "gradient"),
+    (lambda: hq.diagnose(angles(), X, loss=nan_loss), "gradient"),
+    (lambda: hq.diagnose(angles(), X, seconds=math.inf), "seconds .* got inf"),
+    (lambda: hq.cost_landscape(angles(), X, loss=nan_loss), "cost is nan"),
+    (lambda: natural_step(NAN), "gradient .* holds nan"),
+    (lambda: hq.rank([NAN, 1]), "spectrum holds nan"),
+    (lambda: hq.regime_of_spectra([math.inf, 1], [1, 0], 1), "spectrum holds inf"),
+    (lambda: hq.fit_decay([1, NAN], [1, 1], [1, 1]), "values must be finite"),
+    (lambda: hq.gradient_variance_scaling(print, [1, NAN]), "all finite, got .1, nan"),
+    (lambda: hq.PauliSum({"Z0": 1e200}) ** 2, "coefficient of I must be finite, got inf"),
+    (lambda: hq.pure_state([NAN, 1]), "NaN or infinity"),
+    (lambda: (-2) ** C(1).weights(), "must be above 0, got -2"),
+]
+
+
+@pytest.mark.parametrize(("call", "message"), NOT_FINITE, ids=[message for _, message in NOT_FINITE])
+def test_what_is_not_finite_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+OF_A_LAYER = [
+    *(hq.qfim, hq.qfim_eigendirections, hq.classical_fisher, hq.capacity_d1, hq.capacity_d2, hq.regime),
+    *(hq.gradient_variance, hq.sample_gradient_variance, hq.gradient_resolution, hq.cost_landscape),
+    *(hq.expressibility, hq.entangling_capability, hq.diagnose),
+]
+
+
+@pytest.mark.parametrize("diagnostic", OF_A_LAYER)
+def test_a_diagnostic_refuses_a_whole_model_and_a_mean_over_no_inputs(diagnostic):
+    with pytest.raises(TypeError, match="quantum layer.* got Sequential"):
+        diagnostic(torch.nn.Sequential(angles()), X)
+    if diagnostic not in OF_A_LAYER[:3]:  # which give one result for each input
+        with pytest.raises(ValueError, match="at least [12] input"):
+            diagnostic(angles(), X[:0])

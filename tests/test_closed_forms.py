@@ -47,6 +47,13 @@ def test_qfim_of_one_qubit(build, expected):
     close(hq.qfim(one_weight(build, init=0.7)), [[expected]])
 
 
+def test_the_qfim_of_a_shared_weight_agrees_with_differences_of_the_state():
+    noise = hq.AfterGate(hq.AmplitudeDamping(0.1))
+    layer = one_weight(lambda c, w: c.ry(w, 0).crx(2 * w, 0, 1).rxx(-w, 0, 1), 2, noise=noise, init=0.75)
+    before, after = layer.density_matrix(weight=[[0.75 - 5e-4], [0.75 + 5e-4]])
+    close(hq.qfim(layer), [[4 * hq.bures_distance(before, after, squared=True).item() / 1e-6]], atol=1e-4)
+
+
 def test_the_qfim_jumps_where_the_rank_changes():
     layer = one_weight(lambda c, w: c.rx(w, 0).channel(hq.PhaseFlip(0.25), 0))
     close(hq.qfim(layer, weight=[[0.0], [1e-3]]).flatten(), [0.25, 1], atol=1e-8)
@@ -101,9 +108,10 @@ def test_log_loss_on_tiny_probabilities_in_float32():
 
 @pytest.mark.parametrize("noise", [None, hq.AtEnd(hq.PhaseFlip(0.1))])
 def test_wires_come_in_the_order_given(noise):
-    layer = hq.QuantumLayer(hq.Circuit(3, "001"), hq.Probabilities([2, 0, 1]), noise).double()
-    close(layer(), np.eye(8)[0b100])
-    close(layer.density_matrix(wires=[2, 0, 1]), np.diag(np.eye(8)[0b100]))
+    layer = hq.QuantumLayer(hq.Circuit(3, "001").ry(1.0, 0), hq.Probabilities([2, 0, 1]), noise).double()
+    expected = np.kron([0, 1], np.kron([math.cos(0.5) ** 2, math.sin(0.5) ** 2], [1, 0]))
+    close(layer(), expected)
+    close(layer.density_matrix(wires=[2, 0, 1]).diagonal(), expected)
 
 
 def test_numpy_data_and_exact_constants():

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from scipy.sparse.csgraph import connected_components
 
 from ..free_memory import require
-from .paulis import LETTERS, MATRICES, PauliSum, anticommuting
+from .paulis import LETTERS, MATRICES, PauliString, PauliSum, anticommuting
 from .steps import Evolution, Operators, Rotation, Step, Transfer
 from .symbols import Scalar
 
@@ -109,7 +109,10 @@ def commuting_parts(hamiltonian: PauliSum) -> list[PauliSum]:
     """Split a sum, less its constant, into the smallest parts that commute with one another term by term."""
     terms = [(string, value) for string, value in hamiltonian.terms.items() if string]
     count, labels = connected_components(anticommuting([string for string, _ in terms]))
-    parts = [PauliSum.from_terms(terms[i] for i in np.flatnonzero(labels == k)) for k in range(count)]
+    groups: list[list[tuple[PauliString, float]]] = [[] for _ in range(count)]
+    for label, term in zip(labels, terms, strict=True):
+        groups[label].append(term)
+    parts = list(map(PauliSum.from_terms, groups))
     for part in parts:
         if len(part.terms) > 1 and len(part.wires) > MAX_DENSE_WIRES:
             raise ValueError(

@@ -117,6 +117,11 @@ def _fisher_spectra(layer: Layer, x: Any, weight: Any, wires: Wires | None, prob
     if not weight.numel():
         raise ValueError(f"weight must have at least 1 row, got the shape {tuple(weight.shape)}")
     count, n_inputs = weight.shape[-1], 1 if x is None else len(x)
+    require(
+        32 * limits.FISHER_SIDE.check(count) ** 2,
+        f"the mean Fisher matrix of {count:,} weights",
+        "use fewer layers",
+    )
     rows = max(1, _ENTRIES // count**2)
 
     def total(piece: Tensor) -> Tensor:

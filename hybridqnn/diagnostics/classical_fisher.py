@@ -13,13 +13,13 @@ from ..circuits import limits
 from ..circuits.checks import Wires, as_wires
 from ..circuits.measurements import Probabilities
 from ..free_memory import require
-from ..layers.arguments import can_check
+from ..layers.arguments import check_finite
 from ..layers.base import Layer
 from ..noise.readout import confusions
 from ..noise.rules import plain_rules
 from . import points
 from .gradients import differentiable
-from .qfim import CUTOFF, qfim_cost
+from .qfim import CUTOFF
 
 _PIECE = 1 << 21
 """Entries of the state's derivatives to hold at a time."""
@@ -50,7 +50,7 @@ def classical_fisher(
         raise ValueError("wires and probabilities both say what the outcomes are; give one of them")
     weight = points.weights(layer, weight)
     count, rows = limits.FISHER_SIDE.check(weight.shape[-1]), layer.batch(x, weight)[0].rows
-    require(8 * rows * count**2, f"a Fisher matrix for each of {rows:,} rows", _ADVICE)
+    require(16 * rows * count**2, f"a Fisher matrix for each of {rows:,} rows", _ADVICE)
     if probabilities is None:
         return _of_bit_strings(layer, x, weight, wires)
     return _of_outputs(layer, x, weight, probabilities)
@@ -70,26 +70,23 @@ def _of_bit_strings(layer: Layer, x: Any, weight: Tensor, wires: Wires | None) -
         first, *others = layer.measurements
         wires = first.wires if isinstance(first, Probabilities) and not others else None
     wires = sorted(as_wires(range(layer.n_qubits) if wires is None else wires, layer.n_qubits))
+    derivatives, count = layer.derivatives(wires).on_diagonal, weight.shape[-1]
     advice = "use fewer qubits or weights, or fewer outcomes with wires= or probabilities="
-    require(qfim_cost(layer, wires=wires).bytes, "the classical Fisher matrix", advice)
-    derivatives, count = layer.derivatives(wires), weight.shape[-1]
+    require(8 * (4 * (count + 1) * derivatives.entries + 2 * count**2), "the classical Fisher matrix", advice)
     batch, leading = layer.batch(x, weight)
     batch = batch._replace(x=None if batch.x is None else batch.x.double(), dtype=torch.float64)
     rules = plain_rules(layer.circuit, layer.noise)
     errors = {wires.index(wire): weight.new_tensor(m) for wire, m in confusions(rules, wires).items()}
     result = weight.new_zeros(batch.rows, count, count)
-    length = max(1, _PIECE // (count * derivatives.entries))
+    length = max(1, _PIECE // (count * (derivatives.entries + count)))
     for start in range(0, batch.rows, length):
         piece = batch.piece(range(start, min(start + length, batch.rows)))
-        states, tangents = (
-            derivatives.states(piece)[:, None],
-            derivatives.tangents(piece, "weight", range(count)),
-        )
-        if derivatives.is_pure:
-            both = (torch.cat([states, 2 * tangents], 1) * states).unflatten(-1, (2, -1)).sum(-2)
-        else:
-            diagonal = slice(None, None, math.isqrt(derivatives.entries) + 1)
-            both = torch.cat([states[..., diagonal], tangents[..., diagonal]], 1)
+        states = derivatives.states(piece)[:, None]
+        both = torch.cat([states, derivatives.tangents(piece, "weight", range(count))], 1)
+        if derivatives.is_pure:  # p = |ψ|², and ∂p = 2 Re(ψ* ∂ψ)
+            both = both.mul_(states).unflatten(-1, (2, -1)).sum(-2)
+            both[:, 1:] *= 2
+        layer.check_finite(batch, both)
         for place, confusion in errors.items():
             both = (confusion @ both.unflatten(-1, (2**place, 2, -1))).flatten(2)
         result[start : start + length] = _information(both[:, 0], both[:, 1:])
@@ -103,17 +100,13 @@ def _of_outputs(layer: Layer, x: Any, weight: Any, probabilities: Callable[[Tens
         *leading, count = weight.shape
         outputs = points.in_float64(points.exact(layer))(x, weight=weight)
         outputs = outputs.reshape(math.prod(leading), *outputs.shape[len(leading) :])
-        dtype = layer.weight.dtype  # that of the classical layers which `probabilities` may hold
-        p = probabilities(outputs.to(dtype.to_complex() if outputs.is_complex() else dtype)).double()
+        p = points.in_precision(probabilities, layer)(outputs).double()
         _check_distributions(p, len(outputs))
         require(24 * p.numel() * count, f"the gradient of each of {p.shape[1]:,} outcomes", _ADVICE)
         p = p / p.sum(-1, keepdim=True)  # so that float32 rounding adds no direction
         slopes = [torch.autograd.grad(each, weight, retain_graph=True)[0] for each in p.sum(0)]
     information = _information(p.detach(), torch.stack(slopes, -1).view(len(p), count, p.shape[1]))
-    if can_check(information) and not information.isfinite().all():
-        raise ValueError(
-            "the gradient of probabilities is NaN or infinite; is there a root or logarithm of 0?"
-        )
+    check_finite(information, "the Fisher matrix from the gradient of probabilities")
     return information.view(*leading, count, count)
 
 

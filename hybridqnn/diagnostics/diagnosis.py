@@ -30,7 +30,7 @@ from .limits import find_limit
 from .onset import repeated
 from .qfim import qfim, qfim_cost
 from .regime import Regime, regime_of_spectra, saturation
-from .resolution import Resolution, cost_gradients, gradient_resolution, in_precision, is_moved
+from .resolution import Resolution, cost_gradients, gradient_resolution, is_moved
 from .spectrum import ABSOLUTE_TOLERANCE, qfim_spectrum
 from .step_cost import row_seconds, step_bytes, step_seconds
 
@@ -107,7 +107,9 @@ class _Examination:
         self.x = self._rows(count)
         given = [] if targets is None else [targets[:count]]
         self.loss = (
-            self.layer.mean_measurement if loss is None else in_precision(lambda y: loss(y, *given), layer)
+            self.layer.mean_measurement
+            if loss is None
+            else points.in_precision(lambda y: loss(y, *given), layer)
         )
         self.result = Diagnosis(
             layer, "the mean of the measurements" if loss is None else "the given loss", count
@@ -280,11 +282,9 @@ def _shuffled(layer: Layer, data: Any, loss: Any) -> tuple[Tensor | None, Tensor
     data = next(iter(data)) if isinstance(data, DataLoader) else data
     is_batch = isinstance(data, tuple) or (isinstance(data, list) and data and isinstance(data[0], Tensor))
     x, targets = (*data, None)[:2] if is_batch and len(data) in (1, 2) else (data, None)
-    if points.samples(layer, x) is None:
+    if (x := points.inputs(layer, x)) is None:
         return None, None
-    x = layer.as_input(x)
-    assert x is not None
-    x = x.detach()[None] if x.shape == layer.input_shape else x.detach()
+    x = x[None] if x.shape == layer.input_shape else x
     order = torch.randperm(len(x))
     if targets is None or loss is None:
         return x[order] if loss is None else x, None

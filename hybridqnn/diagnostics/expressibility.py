@@ -66,7 +66,7 @@ def entangling_capability(
     layer: Layer, x: Any = None, *, n_samples: int = 500, seed: int = 0
 ) -> EntanglingCapability:
     """The mean over random weights of Q = 2 (1 - the mean purity of one wire): 0 for products, 1 for GHZ."""
-    n, measures = layer.n_qubits, []
+    n, measures = points.check_layer(layer).n_qubits, []
     for kets in _kets(layer, x, as_count(n_samples, "n_samples", least=2), 1, seed):
         determinants = []  # for one wire, 1 - Tr ρ² = 2 det ρ
         for wire in range(n):
@@ -84,7 +84,7 @@ def entangling_capability(
 def _kets(layer: Layer, x: Any, n_samples: int, together: int, seed: int) -> Iterator[Tensor]:
     """Pieces of shape (rows, together, d). Those that stand together share their input."""
     x, layer = points.samples(layer, x), layer.noiseless()
-    require(96 * together * 2**layer.n_qubits, "this measure of state vectors", "use fewer qubits")
+    require(192 * 2**layer.n_qubits, "this measure of state vectors", "use fewer qubits")
     derivatives = layer.derivatives()
     if not derivatives.is_pure:
         raise ValueError("this measure needs a pure state, and without noise this circuit's may be mixed")
@@ -93,6 +93,7 @@ def _kets(layer: Layer, x: Any, n_samples: int, together: int, seed: int) -> Ite
         batch, _ = layer.batch(None if x is None else x[rows % len(x), None], weights[rows])
         with torch.no_grad():
             states = derivatives.states(batch._replace(dtype=torch.float64))
+        layer.check_finite(batch, states)
         yield torch.complex(*states.chunk(2, 1)).unflatten(0, (-1, together))
 
 

@@ -108,7 +108,7 @@ class Diagnosis:
             "step_seconds": self.step and self.step.seconds,
             "step_bytes": self.step and self.step.bytes,
         }
-        return {name: value for name, value in found.items() if isinstance(value, int | float)}
+        return {k: v for k, v in found.items() if isinstance(v, int | float) and not math.isnan(v)}
 
     def __repr__(self) -> str:
         return "\n".join(

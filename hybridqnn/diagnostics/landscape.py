@@ -21,7 +21,7 @@ from .gradients import map_rows
 FLAT_SLOPE = 0.01
 """The ground is flat where the cost changes by less than this for each radian."""
 
-_ENTRIES = 1 << 24
+_ENTRIES = 1 << 22
 """The most weights and outputs that one call holds. Only a larger grid is taken in pieces."""
 
 
@@ -115,8 +115,7 @@ def cost_landscape(
         span: The grid reaches this far to each side, in radians.
         n_points: The number of points on a side.
     """
-    points.samples(layer, x)  # refuses an empty batch
-    x, layer = layer.as_input(x), points.exact(layer)
+    x, layer = points.inputs(layer, x), points.exact(layer)
     plane = Plane.through(points.weights(layer, weight), along, span, n_points, seed)
     leading = layer.batch(x)[1]
     width = len(plane.center) + layer.n_outputs ** (1 + isinstance(layer.measurements[0], State))

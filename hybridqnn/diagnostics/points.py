@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -85,3 +86,9 @@ def exact(layer: Layer) -> Layer:
 def in_float64(layer: Layer) -> Layer:
     """The layer itself if it is in float64, and else a copy that is."""
     return layer if check_layer(layer).weight.dtype is torch.float64 else copy.deepcopy(layer).double()
+
+
+def in_precision(loss: Callable[[Tensor], Tensor], layer: Layer) -> Callable[[Tensor], Tensor]:
+    """The loss for float64 outputs. It gets them in the layer's own precision, since it may hold other layers."""
+    dtype = layer.weight.dtype
+    return lambda outputs: loss(outputs.to(dtype.to_complex() if outputs.is_complex() else dtype))

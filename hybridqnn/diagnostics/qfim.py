@@ -67,7 +67,7 @@ def qfim(
         scores = _scores(derivatives, states, tangents, cutoff)
         result[first : first + length] = scores @ scores.mT
     layer.check_finite(batch, result)
-    return ((result + result.mT) / 2).reshape(*leading, count, count)
+    return (result + result.mT).div_(2).reshape(*leading, count, count)
 
 
 def qfim_cost(layer: Layer, n_inputs: int = 1, *, wires: Wires | None = None, wrt: str = "weight") -> Cost:

@@ -55,8 +55,10 @@ def gradient_resolution(
     compared between costs. It is NaN for a `State`. Measurements on more than 10 wires are sampled in groups of
     4 wires, which leaves out the correlation between the groups. The arguments are those of `gradient_variance`.
     """
-    points.samples(layer, x)  # refuses an empty batch
-    x, loss = layer.as_input(x), layer.mean_measurement if loss is None else in_precision(loss, layer)
+    x, loss = (
+        points.inputs(layer, x),
+        layer.mean_measurement if loss is None else points.in_precision(loss, layer),
+    )
     layer = points.in_float64(points.exact(layer))
     weights = points.draws(layer, as_count(n_samples, "n_samples", least=2), seed)
     gradients, outputs, slopes = cost_gradients(layer, x, loss, weights)
@@ -85,12 +87,6 @@ def cost_gradients(
         seen = outputs.detach().requires_grad_()
         slopes = row_gradients(map_rows(loss, seen), seen)
         return torch.autograd.grad(outputs, weights, slopes)[0], outputs.detach(), slopes
-
-
-def in_precision(loss: Loss, layer: Layer) -> Loss:
-    """The loss for float64 outputs. It gets them in the layer's own precision, since it may hold other layers."""
-    dtype = layer.weight.dtype
-    return lambda outputs: loss(outputs.to(dtype.to_complex() if outputs.is_complex() else dtype))
 
 
 def is_moved(gradients: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..circuits.checks import Wires
 from ..free_memory import require
+from ..layers.arguments import check_finite
 from ..layers.base import Layer
 from . import points
 from .gradients import differentiable
@@ -44,7 +45,9 @@ def qfim_eigendirections(
 
     The arguments are those of `qfim`. Directions that share an eigenvalue are any basis of their space.
     """
-    values, vectors = torch.linalg.eigh(qfim(layer, x, weight=weight, wires=wires, cutoff=cutoff))
+    matrices = qfim(layer, x, weight=weight, wires=wires, cutoff=cutoff)
+    require(4 * matrices.nbytes, "finding the QFIM's eigenvectors", "use fewer inputs or weights")
+    values, vectors = torch.linalg.eigh(matrices)
     slope = _purity_gradient(layer, x, weight, wires)
     directions = vectors.flip(-1).mT
     directions = directions * directions.gather(-1, directions.abs().argmax(-1, keepdim=True)).sign()
@@ -79,8 +82,7 @@ def as_spectrum(values: Any) -> Tensor:
     spectrum = torch.as_tensor(values, dtype=torch.float64)
     if not spectrum.ndim:
         raise ValueError(f"a spectrum must have shape (..., M), got the single number {spectrum.item():g}")
-    if not (finite := spectrum.isfinite()).all():
-        raise ValueError(f"a spectrum holds {spectrum[~finite][0].item()}; it must be finite")
+    check_finite(spectrum, "a spectrum")
     return spectrum
 
 

@@ -94,7 +94,7 @@ def as_state(state: Any) -> Tensor:
 
 
 def _require(shape: Sequence[int], copies: int) -> None:
-    """So many complex arrays of this shape."""
+    """So many complex arrays of this shape, with those of the gradient."""
     require(
         16 * copies * math.prod(shape), "this measure of states", "take them in pieces, or on fewer wires"
     )
@@ -122,7 +122,7 @@ def _fidelity(rho: Any, sigma: Any) -> tuple[Tensor, torch.dtype]:
         _require(_joint_shape(rho, sigma)[:-2], 3)
         value = _overlap(rho, sigma)
     else:
-        _require(_joint_shape(rho, sigma), 8)
+        _require(_joint_shape(rho, sigma), 14)
         floors = map(_rounding, (rho, sigma))
         value = _RootFidelity.apply(_hermitian(rho), _hermitian(sigma), *floors)[0] ** 2
     return _clip(value, 0, 1), rho.real.dtype
@@ -193,7 +193,7 @@ def _overlap(rho: Tensor, sigma: Tensor) -> Tensor:
 
 def _hermitian(rho: Tensor) -> Tensor:
     """In double precision, and from both triangles, since `eigh` reads only one."""
-    _require(rho.shape, 4)
+    _require(rho.shape, 8)
     rho = rho.to(torch.complex128)
     return (rho + rho.mH) / 2
 

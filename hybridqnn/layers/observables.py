@@ -16,7 +16,7 @@ from ..circuits.paulis import PauliSum
 from ..circuits.trainable_observable import TrainableObservable
 from ..engine.constants import Constant
 from ..free_memory import require
-from .arguments import can_check
+from .arguments import is_finite
 
 Measured = Measure | TrainableObservable | Iterable[str | Measurement | TrainableObservable]
 
@@ -78,7 +78,7 @@ class Observables(nn.ParameterList):
     def combine(self, values: Tensor) -> Tensor:
         """From the columns of `plain` to those of `given`, on the last axis."""
         matrix, split = self.coefficients().to(values.dtype), values.shape[-1] - len(self._strings)
-        if can_check(matrix) and not math.isfinite(matrix.detach().sum().item()):
+        if not is_finite(matrix):
             k = int(matrix.isfinite().all(1).int().argmin())
             raise ValueError(
                 f"observables[{k}] holds {self[k].tolist()}; it must be finite, and not all 0 if its norm is fixed"

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..circuits.measurements import Hermitian, Measurement, Probabilities, Projector, width
-from ..circuits.paulis import MATRICES, PauliSum, pauli_coefficients
+from ..circuits.paulis import PauliSum, pauli_coefficients
 from ..circuits.states import BLOCH
+from ..engine.readouts import turn_to_z
 
 MAX_KET_WIRES = 10
 """The widest ket that is completed to a basis, which takes a matrix of 4^k entries."""
@@ -37,7 +38,7 @@ class Turn:
     @property
     def matrix(self) -> np.ndarray:
         if self.axis:
-            return np.linalg.eigh(np.tensordot(self.axis, MATRICES[1:], 1))[1][:, ::-1].conj().T
+            return turn_to_z(self.axis)
         return np.frombuffer(self.entries, np.complex128).reshape(2 * (2 ** len(self.wires),))
 
 

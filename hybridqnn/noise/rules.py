@@ -14,6 +14,10 @@ from ..circuits.checks import Wires, as_choice, as_wires
 from ..circuits.circuit import Circuit
 from ..circuits.gates import GATE_NAMES
 from ..circuits.instructions import ChannelOp, GateOp, Instruction, LayerEnd
+from ..free_memory import require
+
+_PLAN_BYTES = 4096
+"""About what the engine holds for each gate or channel while it plans."""
 
 
 class Side(IntEnum):
@@ -139,8 +143,11 @@ def plain_rules(circuit: Circuit, noise: Noise) -> list[Rule]:
 def add_noise(circuit: Circuit, noise: Noise) -> Circuit:
     """A copy of the circuit with the rules' channels in it. Those for one place come in the rules' order."""
     placed = [(rule, list(rule.placements(circuit))) for rule in plain_rules(circuit, noise)]
-    limits.OPERATIONS.check(
-        len(circuit.instructions) + sum(len(ops) for _, each in placed for *_, ops in each)
+    count = len(circuit.instructions) + sum(len(ops) for _, each in placed for *_, ops in each)
+    require(
+        _PLAN_BYTES * limits.OPERATIONS.check(count),
+        f"planning {count:,} operations",
+        limits.OPERATIONS.advice,
     )
     beside: dict[tuple[int, Side], list[ChannelOp]] = defaultdict(list)
     for rule, placements in placed:

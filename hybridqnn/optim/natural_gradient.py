@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..circuits import limits
 from ..circuits.checks import as_choice, as_count
 from ..diagnostics.spectrum import epsilon_rank
+from ..layers.arguments import check_finite
 from ..layers.base import Layer
 from .calls import Call, CallRecorder, weights_of
 from .metric import Form, in_form, mean_qfim
@@ -96,11 +97,7 @@ class NaturalGradient(torch.optim.Optimizer):
         group, state = self.param_groups[0], self.state[weights[0]]
         parts = (torch.zeros_like(each) if each.grad is None else each.grad for each in weights)
         gradient = torch.cat([part.flatten() for part in parts]).double()
-        if not (finite := gradient.isfinite()).all():
-            index = int(finite.int().argmin())
-            raise ValueError(
-                f"the gradient of weight {index} is {gradient[index].item()}; is the loss finite?"
-            )
+        check_finite(gradient, "the gradient of a quantum layer's weights")
         step = state.setdefault("step", 0)
         if step - state.get("refreshed_at", -math.inf) >= group["refresh_every"]:
             metric = mean_qfim(gradient, calls, group["max_inputs"], step, self._process_group)

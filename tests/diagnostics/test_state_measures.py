@@ -53,6 +53,25 @@ def test_pure_states_are_exact_to_rounding():
     assert_close(hq.entropy(pure), torch.zeros(5).double(), **tight)
 
 
+@pytest.mark.parametrize("smallest", [1e-3, 1e-13, 1e-20, 0])
+def test_fidelity_of_commuting_states_on_both_sides_of_full_rank(smallest):
+    p, q = torch.tensor([[0.7, 0.3 - smallest, smallest], [0.2, 0.3, 0.5]], dtype=torch.float64)
+    basis = torch.linalg.qr(factors(8, 3, 3)).Q
+    rho, sigma = ((basis * each) @ basis.mH for each in (p, q))
+    # An eigenvalue is known to 1e-16, so its root to 1e-16 over twice the root.
+    assert hq.fidelity(rho, sigma).item() == pytest.approx((p * q).sqrt().sum().item() ** 2, abs=5e-10, rel=0)
+
+
+def test_a_nearly_pure_state_is_not_taken_for_pure():
+    rho, sigma = torch.diag_embed(torch.tensor([[1 - 1e-13, 1e-13], [0.5, 0.5]], dtype=torch.float64))
+    assert hq.fidelity(rho, sigma).item() == pytest.approx(0.5 + 1e-13**0.5, abs=1e-13, rel=0)
+
+
+def test_a_ket_of_any_size_is_normalised():
+    kets = torch.tensor([[3e-30, 4e-30], [3e30, 4e30]])
+    assert_close(hq.pure_state(kets), hq.pure_state(torch.tensor([[0.6, 0.8]] * 2)))
+
+
 def test_labels_real_matrices_and_bits():
     assert hq.fidelity("0+", "++").item() == pytest.approx(0.5)
     assert hq.entropy(np.eye(4) / 4, base=2).item() == pytest.approx(2)
