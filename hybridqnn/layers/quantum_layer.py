@@ -133,7 +133,8 @@ class QuantumLayer(Layer):
         """Probabilities and states sum to one, so each counts with its first entry: the chance of all zeros."""
         if isinstance(self._measurements[0], State):
             return outputs[..., 0, 0].real.mean()
-        return outputs[..., list(accumulate(map(width, self.observables.given[:-1]), initial=0))].mean()
+        firsts = list(accumulate(map(width, self.observables.given[:-1]), initial=0))
+        return (outputs if len(firsts) == outputs.shape[-1] else outputs[..., firsts]).mean()
 
     def derivatives(self, wires: Wires | None = None) -> Derivatives:
         key = Derivatives, self._wires(wires)

@@ -271,17 +271,3 @@ def test_states_left_by_a_forward_pass_serve_only_its_own_backward_pass(n):
     cost = layer(weight=weights[0]).sum()
     with hq.memory_budget(3 * 8 * 4**7):  # another budget is another layout of the workspace
         assert_same([torch.autograd.grad(cost, weights)[0][0]], [expected[0]])
-
-
-def test_a_layer_built_in_float64_is_never_rounded_to_float32():
-    circuit = hq.Circuit(1)
-    circuit.rx(circuit.weights(), 0).channel(hq.Depolarizing(0.1, trainable=True), 0)
-    layer = hq.QuantumLayer(
-        circuit, hq.TrainableObservable({"Z0": 0.7, "X0": 0.2}), init=[0.3], dtype=torch.float64
-    )
-    assert layer().item() == pytest.approx(0.7 * 0.9 * math.cos(0.3), abs=1e-15)
-    assert all(
-        each.is_meta for each in hq.QuantumLayer(circuit, layer.observables.given, device="meta").parameters()
-    )
-    with pytest.raises(ValueError, match="floating-point type, got torch.int64"):
-        hq.QuantumLayer(circuit, dtype=torch.int64)

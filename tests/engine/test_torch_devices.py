@@ -1,6 +1,7 @@
-"""Device handling: on the meta device everywhere, and on CUDA where there is one."""
+"""Dtypes and devices: on the meta device everywhere, and on CUDA where there is one."""
 
 import copy
+import math
 from collections import Counter
 
 import pytest
@@ -90,6 +91,20 @@ def test_an_input_on_another_device_is_named():
     layer, x = make(*CASES[0])
     with pytest.raises(ValueError, match="on meta, but the layer is on cpu"):
         layer(x.to("meta"))
+
+
+def test_a_layer_built_in_float64_is_never_rounded_to_float32():
+    circuit = hq.Circuit(1)
+    circuit.rx(circuit.weights(), 0).channel(hq.Depolarizing(0.1, trainable=True), 0)
+    layer = hq.QuantumLayer(
+        circuit, hq.TrainableObservable({"Z0": 0.7, "X0": 0.2}), init=[0.3], dtype=torch.float64
+    )
+    assert layer().item() == pytest.approx(0.7 * 0.9 * math.cos(0.3), abs=1e-15)
+    assert all(
+        each.is_meta for each in hq.QuantumLayer(circuit, layer.observables.given, device="meta").parameters()
+    )
+    with pytest.raises(ValueError, match="floating-point type, got torch.int64"):
+        hq.QuantumLayer(circuit, dtype=torch.int64)
 
 
 @needs_cuda
