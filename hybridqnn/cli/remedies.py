@@ -14,7 +14,7 @@ from ..plots.images import png
 from ..training.inspection import Inspection
 from ..training.monitors.board import Board
 from ..training.noise import named_noise
-from ..training.presets import ChannelName, Placement
+from ..training.options import ChannelName, Placement
 from ..training.run import quietly
 from .parser import Parser
 from .training import print_result

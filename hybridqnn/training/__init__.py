@@ -8,7 +8,8 @@ from .monitors.qfim import QFIMMonitor
 from .natural_gradient import NaturalGradientCallback
 from .new_data import NewData
 from .noise import EvaluationNoise, NoiseSchedule
-from .presets import HybridClassifier, HybridRegressor, IdentityLearning, IsingGroundState, LayerOptions
+from .options import LayerOptions
+from .presets import HybridClassifier, HybridRegressor, IdentityLearning, IsingGroundState
 from .state_data import IsingPhaseData, StateData
 from .state_tasks import StateClassifier, StateLearner
 from .tasks import Classifier, CostMinimizer, Regressor, Task

@@ -22,7 +22,7 @@ from ..noise import rules
 from ..noise.scaled import as_factor
 from .monitors.board import Board
 from .monitors.overview import quantum_layers
-from .presets import ChannelName, Placement
+from .options import ChannelName, Placement
 
 Shape = Literal["linear", "cosine", "geometric"]
 Stage = Literal["val", "test", "predict"]

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import argparse
-import json
 import logging
-import os
 import pkgutil
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -23,10 +18,10 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from ..files import full_disk
 from .checkpoints import stored_settings
-from .parser import Parser, check_config_file, explain
+from .parser import Parser, explain
+from .precedence import in_order_of_precedence
 from .tasks import Classifier, Regressor, Task
 from .trainer import Trainer
-from .trust import check_classes, checked_config
 
 # Advice that does not apply to data held in memory and circuits on the CPU.
 _NEEDLESS_WARNINGS = (".*does not have many workers", ".*GPU available but not used", ".*LeafSpec")
@@ -55,7 +50,7 @@ class Run(LightningCLI):
     """
 
     def __init__(self, args: Sequence[str], run: bool = False, **kwargs: Any) -> None:
-        self._args = [*args[:run], *_in_order_of_precedence(args[run:], *args[:run])]
+        self._args = [*args[:run], *in_order_of_precedence(args[run:], *args[:run])]
         super().__init__(
             trainer_class=Trainer,
             parser_class=Parser,
@@ -87,7 +82,7 @@ class Run(LightningCLI):
         self.config = parser.parse_args(self._args)
 
     def _parse_ckpt_path(self) -> None:
-        """Lightning lets a checkpoint silently overrule the command line. See `_in_order_of_precedence`."""
+        """Lightning lets a checkpoint silently overrule the command line. See `in_order_of_precedence`."""
 
     def before_instantiate_classes(self) -> None:
         if self.settings.get("lr_scheduler") and not self.settings.get("optimizer"):
@@ -127,39 +122,3 @@ class Run(LightningCLI):
                 "_instantiator": "lightning.pytorch.cli.instantiate_module",
             }
             self.model.hparams.update(given["init_args"] | origin)
-
-
-def _in_order_of_precedence(args: Sequence[str], command: str | None = None) -> list[str]:
-    """Config files, then a checkpoint's own model and data settings, then the other options.
-
-    With no config file, a checkpoint brings the config.yaml of its run. --input replaces its data.
-    """
-    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    finder.add_argument("--config", "-c", action="append", default=[])
-    finder.add_argument("--ckpt_path", type=Path)
-    # A file named for predict is never split, so that each of its rows gets a prediction.
-    finder.add_argument(
-        "--input", *(["--data.path", "--data.init_args.path"] if command == "predict" else [])
-    )
-    found, options = finder.parse_known_args(args)
-    if found.input is not None and (command == "fit" or found.ckpt_path is None):
-        raise ValueError("--input is for predict, test and validate, and needs --ckpt_path")
-    for config in found.config:
-        if os.path.isfile(config):  # it may also be the settings themselves
-            check_config_file(Path(config))
-    if found.ckpt_path is None:
-        return list(args)
-    files, settings = found.config, stored_settings(found.ckpt_path)
-    texts = (Path(each).read_text("utf-8", "replace") if os.path.isfile(each) else each for each in files)
-    trusted = " ".join([*texts, *options])
-    folder = found.ckpt_path.absolute().parent
-    if not files and folder.name == "checkpoints" and (own := folder.parent / "config.yaml").is_file():
-        check_config_file(own)
-        files = [yaml.safe_dump(checked_config(own, trusted), sort_keys=False)]
-    check_classes(settings, trusted)
-    if found.input is not None:
-        # How the training file was written says nothing of this one.
-        new = {"path": found.input, "checkpoint": str(found.ckpt_path), "decimal": None, "encoding": "utf-8"}
-        settings["data"] = {"class_path": f"{__package__}.NewData", "init_args": new | {"batch_size": 256}}
-    configs = [*files, json.dumps(settings)]
-    return [*(f"--config={each}" for each in configs), *options, f"--ckpt_path={found.ckpt_path}"]

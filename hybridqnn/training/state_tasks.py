@@ -12,7 +12,7 @@ from ..circuits.circuit import Circuit
 from ..circuits.measurements import Probabilities
 from ..circuits.states import pure_state
 from ..layers.quantum_layer import QuantumLayer
-from .presets import LayerOptions
+from .options import LayerOptions
 from .tasks import Task
 
 Penalty = Literal["squared", "linear", "log"]
