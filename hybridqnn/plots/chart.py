@@ -11,14 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
+from .images import CARD_DPI, CARD_INCHES
+
 _STYLES = (
     {"marker": "o", "color": "#d55e00"},
     {"marker": "s", "color": "#0072b2", "mfc": "none"},
     {"marker": "^", "color": "#777777", "linestyle": ":"},
 )
-_INCHES = 3.75, 2.65
-_DPI = 80
-"""Together they fit TensorBoard's smallest card, which shrinks a larger picture by dropping pixels."""
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -30,7 +29,7 @@ class LogChart:
     """
 
     def __init__(self, positions: Sequence[int], labels: Sequence[str], xlabel: str, ylabel: str) -> None:
-        self._canvas = FigureCanvasAgg(Figure(figsize=_INCHES, dpi=_DPI))
+        self._canvas = FigureCanvasAgg(Figure((CARD_INCHES, 2.65), dpi=CARD_DPI))
         self._axes = axes = self._canvas.figure.add_axes((0.2, 0.18, 0.78, 0.6))
         axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(min(positions) - 0.5, max(positions) + 0.5))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

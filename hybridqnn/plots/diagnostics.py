@@ -9,16 +9,18 @@ from matplotlib.figure import Figure
 
 from ..diagnostics.landscape import Landscape
 from ..diagnostics.scaling import Decay
+from .images import CARD_INCHES
 
 
-def plot_landscape(landscape: Landscape, title: str = "") -> Figure:
+def plot_landscape(landscape: Landscape, title: str = "", dpi: float = 130) -> Figure:
     """The cost as a map, with a cross at the centre weights and the flatness above it."""
-    figure = Figure((4.8, 3.9), dpi=100)
-    axes, bar = figure.add_axes((0.14, 0.13, 0.6, 0.72)), figure.add_axes((0.76, 0.13, 0.035, 0.72))
+    figure = Figure((CARD_INCHES, 3.3), dpi=dpi)
+    axes, bar = figure.add_axes((0.15, 0.15, 0.6, 0.68)), figure.add_axes((0.77, 0.15, 0.035, 0.68))
     offsets, (first, second) = landscape.plane.offsets.numpy(), landscape.plane.names
-    figure.colorbar(axes.pcolormesh(offsets, offsets, landscape.costs.numpy().T), bar, label="cost")
+    figure.colorbar(axes.pcolormesh(offsets, offsets, landscape.costs.numpy().T), bar)
+    bar.set_xlabel("cost")
     axes.plot(0, 0, "P", color="white", markeredgecolor="black", markersize=8)
-    axes.set(xlabel=f"step along {first} (rad)", ylabel=f"step along {second} (rad)")
+    axes.set(xlabel=f"{first} (rad)", ylabel=f"{second} (rad)")
     summary = f"flatness {landscape.flatness:.2f}, rms slope {landscape.rms_slope:.2g}"
     axes.set_title(f"{title}\n{summary}".strip(), fontsize=10, parse_math=False)
     return figure

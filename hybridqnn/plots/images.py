@@ -10,6 +10,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 
+CARD_INCHES, CARD_DPI = 3.75, 80
+"""The width of TensorBoard's smallest card, which shrinks a larger picture by dropping pixels."""
+
 
 def pixels(figure: Figure) -> np.ndarray:
     """Bytes of shape (height, width, 3)."""

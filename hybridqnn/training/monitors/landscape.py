@@ -15,7 +15,7 @@ from ...diagnostics.gradients import map_rows
 from ...diagnostics.landscape import Landscape, Plane, cost_landscape
 from ...layers.base import Layer
 from ...plots.diagnostics import plot_landscape
-from ...plots.images import pixels
+from ...plots.images import CARD_DPI, pixels
 from .base import Monitor, Report, log10
 from .overview import quantum_layers
 from .probe import Loss, Probe
@@ -71,7 +71,7 @@ class LandscapeMonitor(Monitor):
         plane = landscape.plane
         report.arrays |= {"costs": landscape.costs, "offsets": plane.offsets}
         report.arrays |= {"center": plane.center, "directions": plane.directions}
-        report.pictures["cost"] = lambda: pixels(plot_landscape(landscape, name))
+        report.pictures["cost"] = lambda: pixels(plot_landscape(landscape, name, CARD_DPI))
 
     def _plane(self, layer: Layer) -> Plane:
         return Plane.through(points.weights(layer, None), **self._grid)

@@ -43,9 +43,7 @@ class Overview(Callback):
         _described.add(loggers[0])
         board, layers = Board(trainer), quantum_layers(pl_module)
         if layers:
-            board.text(
-                "circuit", "\n\n".join(f"{name}\n{layer.noisy_circuit}" for name, layer in layers.items())
-            )
+            board.text("circuit", "\n\n".join(f"{name}\n{_drawing(layer)}" for name, layer in layers.items()))
         facts = {
             name: {"n_qubits": layer.n_qubits, "n_weights": layer.weight.numel(), "noise": layer.noise}
             for name, layer in layers.items()
@@ -60,6 +58,13 @@ class Overview(Callback):
         for callback in trainer.callbacks:  # type: ignore[attr-defined]
             tags += callback.headline_tags() if isinstance(callback, Overview) else []
         board.hparams(dict(_flatten(settings)), [*tags, *logged])
+
+
+def _drawing(layer: Layer) -> str:
+    try:
+        return str(layer.noisy_circuit)
+    except Exception as error:  # as with the monitors, this must not end a training
+        return f"not drawn: {type(error).__name__}: {error}"
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
