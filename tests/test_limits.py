@@ -125,6 +125,7 @@ def test_past_a_limit(call, message, little_memory):
 TOO_LARGE = [
     lambda: small()(vast(10**8, 3)),
     lambda: small()(vast(10**4, 1, 3), weight=vast(10**3, 12)),
+    lambda: small(measure=hq.Probabilities(log=True))(vast(4 * 10**6, 3)),
     lambda: L(C(2).state_input())(mixed(5 * 10**7)),
     lambda: L(C(8).h(0)).density_matrix(weight=vast(10**4, 0)),
     lambda: ring(30, 8)(),

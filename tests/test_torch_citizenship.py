@@ -17,7 +17,7 @@ import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient
 
 NOISE = hq.AfterLayer(hq.AmplitudeDamping(0.1))
-N = 4
+N, SHOTS = 4, 10**12
 
 
 def ring(n=N, encoding="reupload"):
@@ -46,6 +46,12 @@ def wide():
     return hq.QuantumLayer(circuit.evolve(circuit.weights(), hq.templates.ising_hamiltonian(N)), noise=NOISE)
 
 
+def all_trainable(shots=None, n_layers=1):
+    noise = [hq.AfterLayer(hq.Depolarizing(0.125, trainable=True)), hq.Readout(0.02, 0.04)]
+    circuit = hardware_efficient(2, n_layers, encoding="angle", n_inputs=N)
+    return hq.QuantumLayer(circuit, ["Z1", hq.TrainableObservable(["X0", "Z0"])], noise, shots)
+
+
 KINDS = {
     "plain": lambda: hq.QuantumLayer(ring(), noise=NOISE),
     "threaded": lambda: hq.QuantumLayer(ring(8), noise=NOISE),
@@ -63,6 +69,9 @@ KINDS = {
         hq.QuantumLayer(hq.Circuit(2).state_input().append(hardware_efficient(2, 1)), noise=NOISE),
     ),
     "extrapolated": lambda: hq.ZeroNoiseExtrapolation(hq.QuantumLayer(ring(), noise=NOISE)),
+    "extrapolated, with all trainable": lambda: hq.ZeroNoiseExtrapolation(all_trainable(), (1, 2)),
+    "shots": lambda: all_trainable(SHOTS),
+    "parameter shift": lambda: all_trainable(hq.ParameterShift(SHOTS)),
     "torchquantum": lambda: hq.from_torchquantum(TorchQuantumModel(), hq.AfterGate(hq.Depolarizing(0.05))),
 }
 
@@ -90,11 +99,22 @@ def step(layer, x=X):
     return output.detach(), *gradients(layer, output)
 
 
-def same(actual, expected, atol=1e-12):
+def close(actual, expected, atol=1e-12):
     torch.testing.assert_close(actual, expected, atol=atol, rtol=0, check_dtype=False)
 
 
-def test_copies(kind, layer):
+def shot_noise(layer):
+    """Many standard errors, also for a sum over the rows of X."""
+    return 30 / SHOTS**0.5 if getattr(layer, "shots", None) else 0
+
+
+@pytest.fixture
+def same(layer):
+    """Equal within `atol`, and within the shot noise if there is any."""
+    return lambda actual, expected, atol=1e-12: close(actual, expected, atol + shot_noise(layer))
+
+
+def test_copies(kind, layer, same):
     expected = step(layer)
     torch.save(layer.state_dict(), stored := io.BytesIO())
     loaded = kind().double()
@@ -108,7 +128,7 @@ def test_copies(kind, layer):
     same(step(layer), expected, 0)
 
 
-def test_precision(kind):
+def test_precision(kind, same):
     layer = kind()
     single = step(layer, X.float())
     assert {each.dtype for each in single} == {torch.float32}
@@ -122,21 +142,21 @@ def test_precision(kind):
     assert layer.to("meta")(X.to("meta")).shape == double[0].shape
 
 
-def test_inference_mode_and_then_training(layer):
+def test_inference_mode_and_then_training(layer, same):
     expected = step(copy.deepcopy(layer))
     with torch.inference_mode():
         same(layer(X), expected[0], 0)
     same(step(layer), expected, 0)
 
 
-def test_passes_in_any_order(layer):
+def test_passes_in_any_order(layer, same):
     first, second = step(layer, X[:2]), step(layer, X[2:])
     outputs = layer(X[:2]), layer(X[2:])
     for output, expected in zip(outputs * 2, (first, second) * 2, strict=True):
         same(gradients(layer, output, retain_graph=True), expected[1:], 0)
 
 
-def test_a_weight_changed_before_the_backward_pass_is_never_used(layer):
+def test_a_weight_changed_before_the_backward_pass_is_never_used(layer, same):
     expected, output = step(layer), layer(X)
     with torch.no_grad():
         next(layer.parameters()).add_(1)
@@ -148,7 +168,14 @@ def test_a_weight_changed_before_the_backward_pass_is_never_used(layer):
         same(found, expected[1:], 0)
 
 
-def test_batches(layer):
+def test_a_changed_parameter_is_seen_by_the_next_call(layer, same):
+    step(layer)
+    for parameter in layer.parameters():
+        parameter.data.mul_(0.5).add_(0.0625)
+        same(step(layer), step(copy.deepcopy(layer)), 0)  # a copy plans anew
+
+
+def test_batches(layer, same):
     output = layer(X)
     same(layer(X.T.contiguous().T), output, 0)
     same(layer(X[::2]), output[::2])
@@ -157,7 +184,7 @@ def test_batches(layer):
     assert empty.shape == (0, output.shape[1]) and not any(each.any() for each in of_empty)
 
 
-def test_torch_func(layer):
+def test_torch_func(layer, same):
     x, parameters = X[:1].clone().requires_grad_(), dict(layer.named_parameters())
 
     def cost(x):
@@ -169,24 +196,25 @@ def test_torch_func(layer):
     )
     same([each for each in of_parameters.values() if each.numel()], step(layer, X[:1])[1:])
     same(torch.func.jacrev(layer)(x), torch.autograd.functional.jacobian(layer, x))
-    change = torch.tensor([[1e-5, 0, 0, 0]], dtype=torch.float64)
+    length = 1e-2 if shot_noise(layer) else 1e-5
+    change = torch.tensor([[length, 0, 0, 0]], dtype=torch.float64)
     slopes = [torch.autograd.grad(cost(x + sign * change), x)[0] for sign in (1, -1)]
-    same(torch.func.hessian(cost)(x)[0, 0], (slopes[0] - slopes[1]) / 2e-5, 1e-6)
+    same(torch.func.hessian(cost)(x)[0, 0], (slopes[0] - slopes[1]) / (2 * length), length / 10)
 
 
-def test_compile(layer):
+def test_compile(layer, same):
     torch.compiler.reset()
     model = nn.Sequential(nn.Tanh(), layer, nn.Tanh())
     same(step(torch.compile(model, backend="aot_eager")), step(model))
 
 
-def test_threads(layer):
+def test_threads(layer, same):
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda x: step(layer, x), X.split(2) * 3))
     same(found, [step(layer, x) for x in X.split(2) * 3], 0)
 
 
-def test_forked_workers(layer):
+def test_forked_workers(layer, same):
     def collate(rows):
         torch.set_num_threads(2 if isinstance(layer, hq.Layer) and layer.n_qubits == 8 else 1)
         with torch.no_grad():
@@ -201,12 +229,13 @@ def test_forked_workers(layer):
 
 def test_a_new_process_loads_every_kind_and_nothing_it_does_not_need(tmp_path):
     layers = [kind().double() for name, kind in KINDS.items() if name != "torchquantum"]
-    torch.save([(layer, X, step(layer)[0]) for layer in layers], tmp_path / "layers.pt")
+    torch.save([(layer, X, step(layer)[0], shot_noise(layer)) for layer in layers], tmp_path / "layers.pt")
     program = """if True:
-        import sys, torch, hybridqnn
+        import sys, torch
+        from hybridqnn import *
         assert not {"lightning", "qiskit", "pennylane", "torchquantum", "matplotlib", "dask"} & set(sys.modules)
-        for layer, x, expected in torch.load(sys.argv[1], weights_only=False):
-            torch.testing.assert_close(layer(x), expected, atol=1e-14, rtol=0)"""
+        for layer, x, expected, noise in torch.load(sys.argv[1], weights_only=False):
+            torch.testing.assert_close(layer(x), expected, atol=1e-14 + noise, rtol=0)"""
     result = subprocess.run(
         [sys.executable, "-c", program, tmp_path / "layers.pt"], capture_output=True, text=True
     )
@@ -218,14 +247,14 @@ def test_a_layer_never_goes_stale():
     layer = hq.QuantumLayer(circuit, noise=hq.AtEnd(hq.BitFlip(strengths))).double()
     expected = copy.deepcopy(layer)(X)
     circuit.x(0), layer.circuit.x(1), layer.noisy_circuit.x(2), strengths.update({0: 0.5})
-    same(layer(X), expected, 0)
+    close(layer(X), expected, 0)
     with pytest.raises(AttributeError):
         layer.noise = NOISE
 
     trained = layer.with_noise(hq.AtEnd(hq.BitFlip(0.3, trainable=True)))
     trained(X)
     nn.init.constant_(trained.strengths[0], 0.1)
-    same(trained(X), expected)
+    close(trained(X), expected)
 
 
 def test_weights_load_under_other_noise_but_not_into_another_circuit():
@@ -237,3 +266,16 @@ def test_weights_load_under_other_noise_but_not_into_another_circuit():
     with pytest.raises(RuntimeError, match="other gates"):
         chain.load_state_dict(saved.state_dict())
     assert not chain.weight.any()
+
+
+@pytest.mark.parametrize("wrapped", [lambda layer: layer, hq.ZeroNoiseExtrapolation])
+def test_weights_load_under_other_shots_but_not_under_another_hamiltonian(wrapped):
+    def evolving(hamiltonian, shots):
+        circuit = hq.Circuit(2)
+        return wrapped(hq.QuantumLayer(circuit.evolve(circuit.weights(), hamiltonian), shots=shots))
+
+    saved, sampled = evolving("X0 X1", None), evolving("X0 X1", hq.ParameterShift(10))
+    sampled.load_state_dict(saved.state_dict())
+    close(sampled.state_dict(), saved.state_dict(), 0)
+    with pytest.raises(RuntimeError, match="other gates"):
+        evolving("Z0 Z1", None).load_state_dict(saved.state_dict())

@@ -49,11 +49,9 @@ class Channel:
         if isinstance(value, Mapping):
             if self.n_wires != 1:
                 raise ValueError(f"{what} belongs to several wires together, so it cannot be a dict by wire")
-            wires = as_wires(value)
-            return {
-                wire: self._as_strength(name, each) for wire, each in zip(wires, value.values(), strict=True)
-            }
-        return float(value) if isinstance(value, Real) else as_scalar(value, what)
+            values = (_as_one_strength(each, what) for each in value.values())
+            return dict(zip(as_wires(value), values, strict=True))
+        return _as_one_strength(value, what)
 
     @property
     def strengths(self) -> dict[str, Strength]:
@@ -108,6 +106,11 @@ class Channel:
         if name not in vars(self).get("_strengths", ()):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return self.strengths[name]
+
+
+def _as_one_strength(value: Any, what: str) -> Scalar:
+    """A number need not be finite here: a time may be infinite, and `check` names what is out of range."""
+    return float(value) if isinstance(value, Real) else as_scalar(value, what)
 
 
 def _shrink(wires: tuple[int, ...], x: Scalar, y: Scalar, z: Scalar, shift: Scalar = 0.0) -> Transfer:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,19 @@ def as_count(value: Any, what: str, least: int = 1) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or operator.index(value) < least:
         raise ValueError(f"{what} must be a whole number of at least {least}, got {value!r}")
     return operator.index(value)
+
+
+def as_magnitude(value: Any, what: str, zero: bool = True) -> float:
+    """A finite real number that is not negative, and without `zero` above 0."""
+    number: Any = value.item() if getattr(value, "ndim", None) == 0 else value
+    if (
+        isinstance(number, bool)
+        or not isinstance(number, Real)
+        or not 0 <= float(number) < math.inf
+        or not (zero or number)
+    ):
+        raise ValueError(f"{what} must be finite and {'at least' if zero else 'above'} 0, got {value!r}")
+    return float(number)
 
 
 def as_wires(wires: Wires, n_qubits: int | None = None) -> tuple[int, ...]:

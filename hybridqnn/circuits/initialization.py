@@ -6,13 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from numbers import Real
 
 import torch
 from torch import Tensor
 
 from . import limits
-from .checks import as_count
+from .checks import as_count, as_magnitude
 from .circuit import Circuit
 from .instructions import GateOp, Instruction, LayerEnd, move
 from .symbols import Scalar, Symbol, symbols_in
@@ -26,10 +25,10 @@ def small_angles(circuit: Circuit, spread: float = 0.5) -> Init:
 
     The turns on a wire then add up to about `spread` radians, however deep the circuit is.
     """
-    if not isinstance(spread, Real) or not 0 <= spread < math.inf:
-        raise ValueError(f"spread must be a finite angle of at least 0, got {spread!r}")
     depths = Counter(wire for i in _trained(circuit) for wire in circuit.instructions[i].wires)
-    return partial(torch.nn.init.normal_, std=spread / math.sqrt(max(depths.values())))
+    return partial(
+        torch.nn.init.normal_, std=as_magnitude(spread, "spread") / math.sqrt(max(depths.values()))
+    )
 
 
 def identity_blocks(circuit: Circuit, n_blocks: int = 1) -> tuple[Circuit, Init]:

@@ -19,6 +19,8 @@ class SizeLimit(NamedTuple):
 
     def listed(self, values: Iterable[Any]) -> list[Any]:
         """The values as a list, an array's as plain numbers. A range is counted before it is written out."""
+        if not isinstance(values, Iterable):
+            raise TypeError(f"expected a list of {self.what}, got {values!r}")
         values = values if isinstance(values, Sized) else list(values)
         self.check(len(values))
         return values.tolist() if hasattr(values, "tolist") else list(values)

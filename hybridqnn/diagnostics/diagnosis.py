@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Callable
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ..circuits.channels import Depolarizing
-from ..circuits.checks import as_count
+from ..circuits.checks import as_count, as_magnitude
 from ..circuits.instructions import LayerEnd
 from ..layers.base import Layer
 from ..layers.quantum_layer import QuantumLayer
@@ -75,8 +74,7 @@ def diagnose(
             f"diagnose takes one quantum layer, got {type(layer).__name__}; "
             "pass the layer with its own inputs, and put what follows it into loss="
         )
-    if not isinstance(seconds, Real) or not 0 < seconds < math.inf:
-        raise ValueError(f"seconds must be above 0 and finite, got {seconds!r}")
+    seconds, seed = as_magnitude(seconds, "seconds", zero=False), as_count(seed, "seed", least=0)
     own = layer.shots.shots if isinstance(layer.shots, ParameterShift) else layer.shots
     budget = own or DEFAULT_SHOTS if shots is None else as_count(shots, "shots")
     n_samples = None if n_samples is None else as_count(n_samples, "n_samples", least=2)
@@ -279,7 +277,8 @@ class _Examination:
 
 def _shuffled(layer: Layer, data: Any, loss: Any) -> tuple[Tensor | None, Tensor | None]:
     """The inputs, with a batch axis, and their targets. Shuffled, since a data set may be sorted by class."""
-    data = next(iter(data)) if isinstance(data, DataLoader) else data
+    if isinstance(data, DataLoader) and (data := next(iter(data), None)) is None:
+        raise ValueError("the DataLoader is empty, and diagnose needs at least 1 input")
     is_batch = isinstance(data, tuple) or (isinstance(data, list) and data and isinstance(data[0], Tensor))
     x, targets = (*data, None)[:2] if is_batch and len(data) in (1, 2) else (data, None)
     if (x := points.inputs(layer, x)) is None:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..circuits.checks import as_count
+from ..circuits.checks import as_count, as_magnitude
 from ..circuits.measurements import State
 from ..free_memory import require
 from ..layers.base import Layer
@@ -39,9 +39,7 @@ class Plane:
         """The arguments are those of `cost_landscape`."""
         if center.ndim != 1 or len(center) < 2:
             raise ValueError(f"a landscape needs one point of at least 2 weights, got {tuple(center.shape)}")
-        if not 0 < span < math.inf:
-            raise ValueError(f"span must be above 0 and finite, got {span!r}")
-        n_points = as_count(n_points, "n_points", least=3)
+        span, n_points = as_magnitude(span, "span", zero=False), as_count(n_points, "n_points", least=3)
         require(16 * n_points**2 * (len(center) + 2), f"a grid of {n_points:,}² points", "lower n_points")
         offsets = torch.linspace(-span, span, n_points, dtype=torch.float64)
         directions, names = _directions(along, len(center), as_count(seed, "seed", least=0))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def gradient_variance_scaling(
         seed: Each value has draws of its own, so that the errors are independent.
     """
     values, seed = limits.SCAN.listed(values), as_count(seed, "seed", least=0)
-    if len(set(values)) < 2 or not np.isfinite(values).all():
+    if len(set(values)) < 2 or not all(isinstance(v, Real) and math.isfinite(v) for v in values):
         raise ValueError(f"a decay rate needs at least 2 different values, all finite, got {values}")
     variances = []
     for value, own_seed in zip(values, np.random.SeedSequence(seed).generate_state(len(values)), strict=True):

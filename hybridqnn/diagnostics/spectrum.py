@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..circuits.checks import Wires
+from ..circuits.checks import Wires, as_magnitude
 from ..free_memory import require
 from ..layers.arguments import check_finite
 from ..layers.base import Layer
@@ -63,12 +63,12 @@ def rank(spectrum: Any, rtol: float = RELATIVE_TOLERANCE, atol: float = ABSOLUTE
     """How many eigenvalues on the last axis are above both `atol` and `rtol` times the largest."""
     spectrum = as_spectrum(spectrum)
     largest = spectrum.amax(-1, keepdim=True) if spectrum.shape[-1] else spectrum
-    return (spectrum > (_threshold(rtol, "rtol") * largest).clamp(min=_threshold(atol, "atol"))).sum(-1)
+    return (spectrum > (as_magnitude(rtol, "rtol") * largest).clamp(min=as_magnitude(atol, "atol"))).sum(-1)
 
 
 def epsilon_rank(spectrum: Any, epsilon: float) -> Tensor:
     """How many eigenvalues on the last axis are above `epsilon`. Rounding never counts, however small that is."""
-    return rank(spectrum, atol=max(_threshold(epsilon, "epsilon"), ABSOLUTE_TOLERANCE))
+    return rank(spectrum, atol=max(as_magnitude(epsilon, "epsilon"), ABSOLUTE_TOLERANCE))
 
 
 def without_rounding(spectrum: Tensor) -> Tensor:
@@ -84,12 +84,6 @@ def as_spectrum(values: Any) -> Tensor:
         raise ValueError(f"a spectrum must have shape (..., M), got the single number {spectrum.item():g}")
     check_finite(spectrum, "a spectrum")
     return spectrum
-
-
-def _threshold(value: float, name: str) -> float:
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} must be at least 0 and finite, got {value!r}")
-    return value
 
 
 def _purity_gradient(layer: Layer, x: Any, weight: Any, wires: Wires | None) -> Tensor:

@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from ..circuits import limits
 from ..circuits.channels import Channel, Kraus
+from ..circuits.checks import as_magnitude
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, Instruction
 from ..circuits.steps import Operators, Step
@@ -96,9 +96,7 @@ def amplified_uses(bound: Circuit) -> list[ChannelOp]:
 
 
 def as_factor(value: Any, what: str = "a noise scale") -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise ValueError(f"{what} must be a finite number of at least 0, got {value!r}")
-    return float(value)
+    return as_magnitude(value, what)
 
 
 def as_factors(scales: Iterable[Any]) -> list[float]:

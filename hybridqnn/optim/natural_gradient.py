@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..circuits import limits
-from ..circuits.checks import as_choice, as_count
+from ..circuits.checks import as_choice, as_count, as_magnitude
 from ..diagnostics.spectrum import epsilon_rank
 from ..layers.arguments import check_finite
 from ..layers.base import Layer
@@ -52,8 +52,7 @@ class NaturalGradient(torch.optim.Optimizer):
         process_group: Any = None,
     ) -> None:
         for name, value in {"lr": lr, "damping": damping, "epsilon": epsilon}.items():
-            if not 0 <= value < math.inf:
-                raise ValueError(f"{name} must be finite and at least 0, got {value!r}")
+            as_magnitude(value, name)
         if not damping and not epsilon:
             raise ValueError("damping or epsilon must be above 0, since a QFIM has eigenvalues at or near 0")
         settings = {

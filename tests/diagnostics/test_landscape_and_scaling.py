@@ -74,7 +74,7 @@ def test_noise_flattens_a_landscape():
         ({"along": "randon"}, "got 'randon'"),
         ({"along": (1, -1)}, "weight 1 and weight 1 are parallel"),
         ({"along": [[1, 1], [0, 0]]}, "parallel or zero"),
-        ({"span": 0}, "span must be above 0"),
+        ({"span": 0}, "span must be finite and above 0"),
         ({"n_points": 2}, "at least 3, got 2"),
         ({"loss": torch.log}, "the cost is nan"),
     ],

@@ -138,5 +138,5 @@ def test_ranks_state_their_tolerance():
     assert hq.rank(spectra, rtol=1e-2, atol=0).tolist() == [1, 1]
     assert hq.epsilon_rank(spectra, 1e-3).tolist() == [1, 0]
     assert hq.epsilon_rank(spectra, 0).tolist() == [2, 2]
-    with pytest.raises(ValueError, match="epsilon must be at least 0 and finite, got nan"):
+    with pytest.raises(ValueError, match="epsilon must be finite and at least 0, got nan"):
         hq.epsilon_rank(spectra, math.nan)

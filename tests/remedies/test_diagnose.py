@@ -175,3 +175,9 @@ def test_no_other_device_is_seeded(monkeypatch):
     hq.diagnose(layer, n_samples=2, seconds=600)
     hq.rank_observables(layer, steps=1, n_starts=1, n_samples=2)
     assert not seeded
+
+
+def test_the_numbers_leave_out_shots_that_cannot_be_measured():
+    layer = hq.QuantumLayer(hq.templates.hardware_efficient(1, 1), hq.State())
+    numbers = hq.diagnose(layer, n_samples=4).numbers()
+    assert "gradient_variance" in numbers and "shots_needed" not in numbers

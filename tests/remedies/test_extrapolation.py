@@ -116,7 +116,7 @@ def test_extrapolation_follows_a_change_of_the_layers_noise():
         ({"scales": [1]}, "2 or more different"),
         ({"scales": [1, 2, 2]}, "2 or more different"),
         ({"scales": [0, 1]}, "above 0"),
-        ({"scales": [1, math.nan]}, "finite number"),
+        ({"scales": [1, math.nan]}, "finite and at least 0, got nan"),
         ({"scales": [1, 1.0001, 1.0002]}, "amplifies errors"),
         ({"degree": 3}, "below the number of scales"),
         ({"scales": [1, 6]}, "cannot be scaled by 6: Depolarizing's p must be between 0 and 1, got 1.2"),
