@@ -119,7 +119,7 @@ def _fidelity(rho: Any, sigma: Any) -> tuple[Tensor, torch.dtype]:
     has_ket = any(isinstance(each, str) or np.ndim(each) == 1 for each in (rho, sigma))
     rho, sigma = _as_pair(rho, sigma)
     if has_ket or _are_pure(sigma) or _are_pure(rho):
-        _require(_joint_shape(rho, sigma)[:-2], 3)
+        _require(_joint_shape(rho, sigma)[:-1], 2)
         value = _overlap(rho, sigma)
     else:
         _require(_joint_shape(rho, sigma), 14)
@@ -186,9 +186,9 @@ def _rounding(rho: Tensor) -> float:
 
 
 def _overlap(rho: Tensor, sigma: Tensor) -> Tensor:
-    """Tr ρσ in float64. Leading axes that broadcast become one matrix product."""
+    """Tr ρσ in float64. Leading axes that broadcast become matrix products."""
     parts = (torch.view_as_real(each.to(torch.complex128).resolve_conj()) for each in (rho, sigma))
-    return torch.einsum("...ijk,...ijk->...", *parts)
+    return torch.einsum("...ijk,...ijk->...i", *parts).sum(-1)  # one long sum would lose two digits
 
 
 def _hermitian(rho: Tensor) -> Tensor:

@@ -62,6 +62,12 @@ def test_fidelity_of_commuting_states_on_both_sides_of_full_rank(smallest):
     assert hq.fidelity(rho, sigma).item() == pytest.approx((p * q).sqrt().sum().item() ** 2, abs=5e-10, rel=0)
 
 
+def test_large_pure_states_need_no_decomposition_and_keep_their_digits(monkeypatch):
+    pure = hq.pure_state(factors(9, 8, 256))
+    monkeypatch.delattr(torch.linalg, "eigh")
+    assert_close(hq.fidelity(pure, pure), torch.ones(8).double(), atol=2e-15, rtol=0)
+
+
 def test_a_nearly_pure_state_is_not_taken_for_pure():
     rho, sigma = torch.diag_embed(torch.tensor([[1 - 1e-13, 1e-13], [0.5, 0.5]], dtype=torch.float64))
     assert hq.fidelity(rho, sigma).item() == pytest.approx(0.5 + 1e-13**0.5, abs=1e-13, rel=0)
