@@ -205,3 +205,9 @@ def inverted_inside_ideal():
 )
 def test_natural_spellings(make, expected):
     close(make()(), expected, atol=1e-7)
+
+
+def test_a_channel_on_several_wires_is_drawn_in_one_column():
+    circuit = hq.Circuit(3).cz(0, 1).cz(1, 2).channel(noise := hq.BitFlip(0.1), [0, 1, 2]).channel(noise, 1)
+    rows = str(circuit).splitlines()
+    assert len({row.index("[") for row in rows}) == 1 and [row.count("[") for row in rows] == [1, 2, 1]

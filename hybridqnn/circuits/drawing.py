@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .instructions import GateOp, Instruction, LayerEnd
+from .instructions import ChannelOp, GateOp, Instruction, LayerEnd
 
 WIDTH = 120
 _CONTROLS = {"ccx": 2} | dict.fromkeys(("cx", "cy", "cz", "crx", "cry", "crz", "cp", "cswap"), 1)
@@ -14,8 +14,7 @@ def draw(starts: Sequence[str], instructions: Sequence[Instruction]) -> str:
     """One row a wire, folded at `WIDTH`. Channels are in brackets, and ║ ends a layer."""
     columns: list[dict[int, str]] = []
     depth = [0] * len(starts)
-    for op in instructions:
-        cells = _cells(op)
+    for cells in _pieces(instructions):
         column = max(depth[wire] for wire in cells)
         if column == len(columns):
             columns.append({})
@@ -32,6 +31,20 @@ def draw(starts: Sequence[str], instructions: Sequence[Instruction]) -> str:
             folds.append([f"{name}{'…':>{margin}} " for name in names])
         folds[-1] = [f"{row}─{cells.get(wire, ''):─^{width}}─" for wire, row in enumerate(folds[-1])]
     return "\n\n".join("\n".join(rows) for rows in folds)
+
+
+def _pieces(instructions: Sequence[Instruction]) -> list[dict[int, str]]:
+    """The cells that stand in one column: those of a gate, or of one channel on several wires."""
+    pieces: list[dict[int, str]] = []
+    last = None
+    for op in instructions:
+        cells, channel = _cells(op), op.channel if isinstance(op, ChannelOp) else None
+        if channel is not None and channel is last and cells.keys().isdisjoint(pieces[-1]):
+            pieces[-1].update(cells)
+        else:
+            pieces.append(cells)
+        last = channel
+    return pieces
 
 
 def _cells(op: Instruction) -> dict[int, str]:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy.linalg import logm, sqrtm
+from scipy.linalg import fractional_matrix_power, logm
 from torch.testing import assert_close
 
 import hybridqnn as hq
@@ -36,7 +36,8 @@ def test_values_agree_with_matrix_functions():
     assert [result.shape for result in results] == [(3, 1)] * 3 + [(3, 2)] * 3
     for i, j in np.ndindex(3, 2):
         a, b = rho[i, 0].numpy(), sigma[j].numpy()
-        root = np.trace(sqrtm(sqrtm(a) @ b @ sqrtm(a)))
+        half = fractional_matrix_power(a, 0.5)
+        root = np.trace(fractional_matrix_power(half @ b @ half, 0.5))
         expected = [np.trace(a @ a), -np.trace(a @ logm(a)), np.trace(a @ (logm(a) - logm(np.eye(8) / 8)))]
         expected += [root**2, np.sqrt(2 - 2 * root), np.linalg.norm(a - b, "nuc") / 2]
         np.testing.assert_allclose([each.expand(3, 2)[i, j] for each in results], expected, atol=1e-12)
