@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 from unicodedata import normalize
 
 import numpy as np
-from torch import Tensor
 
 from ..circuits.checks import as_choice
 from .archives import Archive, is_archive
-from .data import ArrayData
+from .data import ArrayData, digest
 from .state_data import StateData
 from .tables import DecimalMark, Table, is_number
 
@@ -23,7 +21,33 @@ COUNTING_ROWS = 20
 """From this many rows on, a column that counts up by one is no coincidence."""
 
 
-class FileData(ArrayData):
+class _FromFile(ArrayData):
+    """A checkpoint scores its held-out rows only in the file that it was trained on."""
+
+    path: str | Path
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"digest": self._digest()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Another file would be split anew: most rows would go unscored, or training rows would be scored."""
+        super().load_state_dict(state_dict)
+        is_training = self.trainer is None or self.trainer.state.fn == "fit"
+        if not is_training and state_dict.get("digest") != self._digest():
+            raise ValueError(
+                f"{self.path} does not hold the rows that the checkpoint was trained on, in the same split; "
+                "to use every row of a new file, give it as --input, or as NewData"
+            )
+
+    def _digest(self) -> str:
+        return "".join(map(digest, (self.samples, self.targets, self.rows["train"])))
+
+    def _check_classes(self) -> None:
+        if self.classes and len(self.classes) < 2:
+            raise ValueError(f"{self.path} has only the class {self.classes[0]!r}; two or more are needed")
+
+
+class FileData(_FromFile):
     """A CSV or TSV file with a header, or an NPZ file. Other arguments are those of `ArrayData`.
 
     Args:
@@ -69,18 +93,11 @@ class FileData(ArrayData):
             y = _read_targets(table, names["targets"], are_classes)
         super().__init__(x, y, **kwargs)
         self.path, self.names, self.from_archive = path, names, is_archive(path)
-        _check_classes(self)
+        self._check_classes()
         self.save_hyperparameters(logger=False)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"digest": _digest(self.features, self.targets, self.rows["train"])}
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        _check_same_rows(self, state_dict)
-
-
-class StateFileData(StateData):
+class StateFileData(_FromFile, StateData):
     """An NPZ file with `states`, `targets` and perhaps `observables`, which are as for `StateData`."""
 
     def __init__(
@@ -98,15 +115,8 @@ class StateFileData(StateData):
             archive.states(), targets, observables, batch_size, val_fraction, test_fraction, split_seed
         )
         self.path = path
-        _check_classes(self)
+        self._check_classes()
         self.save_hyperparameters(logger=False)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"digest": _digest(self.states, self.targets, self.rows["train"])}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        _check_same_rows(self, state_dict)
 
 
 def _as_list(names: str | list[str] | None) -> list[str]:
@@ -161,22 +171,3 @@ def _read_targets(table: Table, names: list[str], are_classes: bool | None) -> n
                 "is the only row of its class; correct or delete it, or for numbers use a regression",
             )
     return np.array(labels)
-
-
-def _check_classes(data: FileData | StateFileData) -> None:
-    if data.classes and len(data.classes) < 2:
-        raise ValueError(f"{data.path} has only the class {data.classes[0]!r}; two or more are needed")
-
-
-def _digest(*tensors: Tensor) -> str:
-    return hashlib.sha256(b"".join(each.contiguous().numpy().tobytes() for each in tensors)).hexdigest()
-
-
-def _check_same_rows(data: FileData | StateFileData, stored: dict[str, Any]) -> None:
-    """Another file would be split anew: most rows would go unscored, or training rows would be scored."""
-    is_training = data.trainer is None or data.trainer.state.fn == "fit"
-    if not is_training and stored.get("digest") != data.state_dict()["digest"]:
-        raise ValueError(
-            f"{data.path} does not hold the rows that the checkpoint was trained on, in the same split; "
-            "to use every row of a new file, give it as --input, or as NewData"
-        )
