@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..circuits.checks import as_count
+from .archives import as_states
 from .data import ArrayData
 
 MAX_ISING_QUBITS = 14
@@ -39,10 +40,7 @@ class StateData(ArrayData):
         test_fraction: float = 0.2,
         split_seed: int = 0,
     ) -> None:
-        states = np.asarray(states, dtype=np.complex128)
-        side = states.shape[-1] if states.ndim else 0
-        if states.shape[1:] not in ((side,), (side, side)) or side < 2 or side & (side - 1):
-            raise ValueError(f"states must have shape (rows, 2^n) or (rows, 2^n, 2^n), got {states.shape}")
+        states = as_states(np.asarray(states), "states")
         targets = np.asarray(targets, dtype=None if observables is None else np.float64)
         if targets.shape != states.shape[:1] or (observables is None and targets.dtype.kind == "f"):
             raise ValueError(
