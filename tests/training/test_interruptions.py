@@ -8,7 +8,7 @@ import random
 import resource
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count, cycle
 from pathlib import Path
 
@@ -32,7 +32,7 @@ SWEEP = f"sweep {MODEL} --trainer.max_epochs=12 --seeds 0 1"
 # Each command starts in a copy of one process that has done the imports, so that a kill falls within the work.
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(
-    ["hybridqnn.cli.training", "hybridqnn.studies.sweep", "sklearn.datasets", "pytest"]
+    ["hybridqnn.cli.training", "hybridqnn.studies.sweep", "sklearn.datasets", "torch._dynamo", "pytest"]
 )
 
 
@@ -53,13 +53,19 @@ def checkpoints(folder):
     return sorted(folder.glob("version_*/checkpoints/last.ckpt"), key=lambda path: int(path.parts[-3][8:]))
 
 
+def is_working(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
 def attempt(folder, line, stop=None, delay=600):
-    """Sends `stop` that long after the first write. Returns the exit status and the seconds from that write."""
+    """Sends `stop` that long after the work has begun. Returns the exit status and the seconds from then."""
     if line.startswith("fit") and (saved := checkpoints(folder / "runs/run")):
         line = f"fit --ckpt_path {saved[-1]}"
 
     def marks():
-        return written(folder, "options.json") | written(folder, "config.yaml")
+        """A training is under way once it has saved an epoch: its workers' imports and first plans are over."""
+        return written(folder, "options.json" if line.startswith("study") else "last.ckpt")
 
     before, process = marks(), SERVER.Process(target=serve, args=(folder, line))
     process.start()
@@ -67,14 +73,16 @@ def attempt(folder, line, stop=None, delay=600):
         time.sleep(0.005)
     start = time.monotonic()
     process.join(delay)
-    workers = psutil.Process(process.pid).children() if process.exitcode is None else []
+    workers = []
     if stop and process.is_alive():
-        os.kill(process.pid, stop)
+        with suppress(psutil.NoSuchProcess):  # it may end at this very moment
+            workers = (command := psutil.Process(process.pid)).children()
+            command.send_signal(stop)
     process.join(120)
     if process.is_alive():
         process.kill()
         pytest.fail(f"{line} hangs")
-    while any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in workers):
+    while any(map(is_working, workers)):
         assert time.monotonic() < start + delay + 240, "a worker outlives its command"
         time.sleep(0.05)
     return process.exitcode, time.monotonic() - start
@@ -148,7 +156,7 @@ def test_a_killed_command_goes_on_to_the_same_result(line, tmp_path, events, req
     for number in count():
         (folder := tmp_path / str(number)).mkdir()
         finished = {}
-        for share in cycle([0.3, 0.5, 1]):
+        for share in cycle([0.1, 0.2, 0.4, 1]):
             stop = left[0] if left else None
             status, _ = attempt(folder, line, *([stop, moments.uniform(0, share * seconds)] if stop else []))
             assert_whole(folder)
