@@ -1,13 +1,19 @@
 """The mixed-state QFIM against another library's."""
 
-import jax
+from importlib.util import find_spec
+
 import numpy as np
+import pytest
 from models import seeded
 
 import hybridqnn as hq
 
 
 def test_qfim_agrees_with_qml_essentials():
+    if not find_spec("qml_essentials"):
+        pytest.skip("needs qml-essentials 0.2, which stops at Python 3.12")
+    import jax
+
     circuit = hq.templates.ising_ansatz(3, 1)
     w = circuit.weights(2)
     circuit.ry(w[0], 0).cx(0, 2).crx(w[1], 2, 1).channel(hq.AmplitudeDamping(0.2), 1).rz(2 * w[0], 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from numba import typeof
@@ -12,6 +13,9 @@ from numba.core import event
 from ..tape import FlatTape
 from .kernels import Call, Workspace, execute
 from .tiling import Tables
+
+with suppress(RuntimeError):  # neither the package's folder nor the user's home can be written to
+    execute.enable_caching()
 
 
 def kernel_for(tape: FlatTape, tables: Tables, dtype: np.dtype) -> Callable[..., None]:
@@ -33,9 +37,13 @@ class _Announcer(event.Listener):
 
     def on_start(self, started: event.Event) -> None:
         if started.data["dispatcher"] is execute:
-            print(
-                f"hybridqnn: compiling the {self.dtype} kernels, once for this installation", file=sys.stderr
+            kept = execute.stats.cache_path is not None
+            when = (
+                "once for this installation"
+                if kept
+                else "in each process until NUMBA_CACHE_DIR names a folder"
             )
+            print(f"hybridqnn: compiling the {self.dtype} kernels, {when}", file=sys.stderr)
 
     def on_end(self, ended: event.Event) -> None:
         pass

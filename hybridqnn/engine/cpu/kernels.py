@@ -277,7 +277,7 @@ def _find_span(tables: Tables, work: Workspace) -> None:
     work.indices[SPAN, 0], work.indices[SPAN, 1] = start, max(start, stop)
 
 
-@njit(nogil=True, cache=True, **OPTIONS)
+@njit(nogil=True, **OPTIONS)
 def execute(
     tape: FlatTape,
     tables: Tables,
