@@ -131,9 +131,7 @@ def rank_observables(
         )
     target = "0" * layer.n_qubits if target is None else target
     steps, starts = as_count(steps, "steps"), points.draws(layer, as_count(n_starts, "n_starts"), seed)
-    points.draws(
-        layer, as_count(n_samples, "n_samples", least=2), seed
-    )  # too many are refused before training
+    points.draws(layer, as_count(n_samples, "n_samples", least=2), seed)  # refuses too many, before training
     with differentiable(), own_randomness(layer, seed):
         x = None if (x := points.inputs(layer, x)) is None else x.clone()
         name, sign, score = _scoring(layer, x, target)

@@ -3,6 +3,7 @@ import json
 import multiprocessing
 import os
 import random
+import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +15,7 @@ import psutil
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_jobs import Powers, power
+from tqdm import tqdm
 
 from hybridqnn.files import write_table
 from hybridqnn.studies import Job
@@ -110,7 +112,9 @@ def test_a_full_disk_is_named_and_leaves_the_old_table(study, monkeypatch):
     assert table.read_bytes() == before
 
 
-def test_twenty_kills_corrupt_nothing_and_lose_only_running_points(study):
+def test_twenty_kills_corrupt_nothing_and_lose_only_running_points(study, monkeypatch):
+    # tqdm's own lock is shared with forked children, and one that is killed may be holding it.
+    monkeypatch.setattr(tqdm, "_lock", threading.RLock(), raising=False)
     study, moments = replace(study, xs=tuple(range(300))), random.Random(0)
 
     def forever(started):
