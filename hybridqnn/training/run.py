@@ -40,7 +40,14 @@ def quietly() -> Iterator[None]:
     with warnings.catch_warnings(), patch.object(threading, "excepthook", report):
         for pattern in _NEEDLESS_WARNINGS:
             warnings.filterwarnings("ignore", pattern)
-        yield
+        try:
+            yield
+        finally:
+            for (
+                thread
+            ) in threading.enumerate():  # one that has handed its error on may not yet have reported it
+                if isinstance(getattr(thread, "exception", None), OSError):
+                    thread.join()
 
 
 class Run(LightningCLI):
