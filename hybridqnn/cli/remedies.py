@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, get_args
 
@@ -37,16 +38,17 @@ def diagnose(args: list[str]) -> None:
     parser.add_argument("--n_samples", type=int, help="random weights in each variance (default: up to 200)")
     options, run = _parse(parser, args)
     found = run.diagnoses(shots=options.shots, seconds=options.seconds, n_samples=options.n_samples)
-    for name, diagnosis in found.items():
-        weights = "the checkpoint's" if options.ckpt_path else "its first"
-        print(report := f"{name}, at {weights} weights\n\n{diagnosis}\n")
-        group = "diagnose" if len(found) == 1 else f"diagnose/{name}"
-        for logger in run.trainer.loggers:
-            logger.log_metrics({f"{group}/{key}": value for key, value in diagnosis.numbers().items()}, 0)
-        if folder := run.folder:
-            write_atomically(folder / group / "report.txt", report.encode())
-            _publish(run, folder, group, report, diagnosis_figures(diagnosis))
-    _close(run, f"Measured in {sum(each.seconds for each in found.values()):.1f} s")
+    with closing(run):
+        for name, diagnosis in found.items():
+            weights = "the checkpoint's" if options.ckpt_path else "its first"
+            print(report := f"{name}, at {weights} weights\n\n{diagnosis}\n")
+            group = "diagnose" if len(found) == 1 else f"diagnose/{name}"
+            for logger in run.trainer.loggers:
+                logger.log_metrics({f"{group}/{key}": value for key, value in diagnosis.numbers().items()}, 0)
+            if folder := run.folder:
+                write_atomically(folder / group / "report.txt", report.encode())
+                _publish(run, folder, group, report, diagnosis_figures(diagnosis))
+    print_result(run.trainer, f"Measured in {sum(each.seconds for each in found.values()):.1f} s")
 
 
 @quietly()
@@ -91,10 +93,11 @@ def robustness(args: list[str]) -> None:
         tag: [each[tag] for each in metrics.values()] for tag in metrics[values[0]]
     }
     print(report := f"{label}\n\n{_aligned(table)}\n")
-    if folder := run.folder:
-        write_table(folder / "robustness" / "metrics.csv", table)
-        _publish(run, folder, "robustness", report, {"metrics": noise_sweep_figure(metrics, label, own)})
-    _close(run, f"Scored at {len(metrics)} levels of noise")
+    with closing(run):
+        if folder := run.folder:
+            write_table(folder / "robustness" / "metrics.csv", table)
+            _publish(run, folder, "robustness", report, {"metrics": noise_sweep_figure(metrics, label, own)})
+    print_result(run.trainer, f"Scored at {len(metrics)} levels of noise")
 
 
 def _parser(name: str, description: str) -> Parser:
@@ -129,9 +132,3 @@ def _publish(run: Inspection, folder: Path, group: str, report: str, figures: Ma
     for name, figure in figures.items():
         write_atomically(folder / group / f"{name}.png", content := png(figure))
         board.png(f"{group}/{name}", content)
-
-
-def _close(run: Inspection, result: str) -> None:
-    for logger in run.trainer.loggers:
-        logger.finalize("success")
-    print_result(run.trainer, result)

@@ -58,6 +58,11 @@ class Inspection(Run):
         """A new one, as for any other run; None if the config turns logging off."""
         return Path(self.trainer.log_dir or "") if self.trainer.logger else None
 
+    def close(self) -> None:
+        """Finish the logs, also after an error, so that nothing is still being written."""
+        for logger in self.trainer.loggers:
+            logger.finalize("success")
+
     def diagnoses(self, **options: Any) -> dict[str, Diagnosis]:
         """`diagnose` on the first training batch, for each quantum layer with weights, by name."""
         layers = {name: each for name, each in quantum_layers(self.model).items() if each.weight.numel()}

@@ -19,6 +19,7 @@ import torch
 import yaml
 from PIL import Image
 
+import hybridqnn as hq
 from hybridqnn.cli import main
 
 MODEL = (
@@ -228,6 +229,10 @@ LAST = f"--ckpt_path {Path(__file__).with_name('format_1.ckpt')} --trainer.enabl
 )
 def test_a_full_disk_gets_one_line_and_costs_nothing_earlier(line, size, tmp_path, capsys):
     main(f"predict {LAST} --output=runs/old.csv --trainer.logger=false".split())
+    hq.QuantumLayer(
+        hq.templates.hardware_efficient(2, 1)
+    )().sum().backward()  # the kernels' cache is a file too
+    capsys.readouterr()
     earlier = Path("runs/old.csv").read_bytes()
     with pytest.raises(SystemExit, match="2"), no_file_above(size):
         main(line.split())
