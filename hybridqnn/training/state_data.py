@@ -40,7 +40,10 @@ class StateData(ArrayData):
         test_fraction: float = 0.2,
         split_seed: int = 0,
     ) -> None:
-        states = as_states(np.asarray(states), "states")
+        if (states := np.asarray(states)).ndim == 2:  # kets are normalised, as by `pure_state`
+            norms = np.linalg.norm(states, axis=1, keepdims=True)
+            states = states / np.where(norms > 0, norms, 1)
+        states = as_states(states, "states")
         targets = np.asarray(targets, dtype=None if observables is None else np.float64)
         if targets.shape != states.shape[:1] or (observables is None and targets.dtype.kind == "f"):
             raise ValueError(

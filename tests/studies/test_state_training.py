@@ -72,6 +72,7 @@ def test_the_config_learns_the_phases_and_its_checkpoint_predicts(tmp_path, monk
         (lambda: StateData([[1, 0]] * 9, np.ones(9)), "class labels"),
         (lambda: StateData([[1, 0]] * 9, np.ones(9), np.ones((8, 2))), "observables"),
         (lambda: StateData([[[0.5, 0.7], [0.7, 0.5]]] * 10, [0, 1] * 5), "eigenvalue -0.2"),
+        (lambda: StateData([[1, 1], [0, 0]] * 5, [0, 1] * 5), "states.1. has norm 0"),
         (lambda: IsingPhaseData(fields=(0.1, 0.9)), "both sides"),
         (lambda: IsingPhaseData(n_qubits=40), "at most 14"),
         (lambda: StateClassifier(64, 2, n_qubits=4), "same number of qubits"),
