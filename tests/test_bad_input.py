@@ -165,6 +165,7 @@ NOT_FINITE = [
     ),
     (lambda: spoiled("observables", 0, measure=hq.TrainableObservable(wires=0))(), "not all 0"),
     (lambda: logarithmic(lambda c, a, _: c.amplitude_encode([a, 1]))([-1.0]), LOG),
+    (lambda: of_input(lambda x: x * x)([[1], [1e200]]), "x\\[0\\].* no finite value for sample 1"),
     (lambda: hq.qfim(logarithmic(), [-1.0]), LOG),
     (lambda: hq.capacity_d1(logarithmic(), [-1.0]), LOG),
     (lambda: hq.classical_fisher(logarithmic(), [-1.0]), LOG),

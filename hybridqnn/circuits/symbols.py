@@ -13,7 +13,6 @@ import torch
 
 FUNCTIONS = ("sin", "cos", "exp", "log", "sqrt", "reciprocal", "arcsin", "arccos", "arctan")
 """Functions of one argument that an expression may hold, by their name in NumPy and torch."""
-_TOTAL = ("add", "multiply", "sin", "cos", "arctan")
 
 
 class Expression:
@@ -208,11 +207,6 @@ def symbols_in(value: Scalar) -> list[Symbol]:
     leaves: list[Scalar] = []
     fold(value, leaves.append, lambda *_: None)
     return [leaf for leaf in leaves if isinstance(leaf, Symbol)]
-
-
-def can_fail(value: Scalar) -> bool:
-    """Whether finite symbols can give a value that is not finite."""
-    return fold(value, lambda _: False, lambda call, below: any(below) or call.name not in _TOTAL)
 
 
 def evaluate(value: Scalar, lookup: Callable[[Symbol], Any], library: Any = np) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp
 from ..circuits.states import is_readable
-from ..circuits.symbols import Expression, Scalar, can_fail
+from ..circuits.symbols import Call, Expression
 from ..engine import memory
 from ..engine.batch import Batch
 
@@ -145,8 +145,8 @@ def check_strengths(uses: list[ChannelOp], batch: Batch) -> None:
             op.channel.check(*(batch.value(value).numpy(force=True) for value in op.parameters))
 
 
-def partial_functions(circuit: Circuit) -> list[Scalar]:
-    """The circuit's expressions that have no finite value for some finite arguments."""
+def formulas(circuit: Circuit) -> list[Call]:
+    """The circuit's computed values. Finite arguments can overflow them, or lie outside their domain."""
     amplitudes = circuit.encoding.amplitudes if circuit.encoding else None
     values = (*(amplitudes or ()), *(value for op in circuit.instructions for value in op.parameters))
-    return list(filter(can_fail, values))
+    return [value for value in values if isinstance(value, Call)]

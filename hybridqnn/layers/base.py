@@ -20,7 +20,7 @@ from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
 from ..noise.rules import Noise, as_rules
 from ..noise.scaled import Scaled
-from .arguments import is_finite, partial_functions
+from .arguments import formulas, is_finite
 from .shots import Shots, as_shots
 from .strengths import Strengths
 
@@ -147,7 +147,7 @@ class Layer(nn.Module):
         """Refuse a result from these arguments that is not finite, naming the expression that is to blame."""
         if is_finite(result):
             return
-        for expression in partial_functions(self.noisy_circuit):
+        for expression in formulas(self.noisy_circuit):
             if len(rows := (~batch.value(expression).isfinite()).nonzero()):
                 raise ValueError(f"{expression} has no finite value for sample {rows[0].item()}")
         raise ValueError("the result is not finite: an angle, or its derivative, is infinite at this point")

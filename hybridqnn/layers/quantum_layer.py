@@ -26,7 +26,7 @@ from .arguments import (
     can_check,
     check_strengths,
     flatten,
-    partial_functions,
+    formulas,
     symbolic_channels,
 )
 from .base import Layer
@@ -74,7 +74,7 @@ class QuantumLayer(Layer):
         self._measurements, self._combines = self.observables.plain, bool(self.observables)
         self._noisy = add_noise(self._circuit, self._noise)
         self._symbolic = symbolic_channels(self._noisy)
-        self._can_fail = bool(partial_functions(self._noisy))
+        self._can_fail = bool(formulas(self._noisy))
         self.n_qubits, self._weight_shape = circuit.n_qubits, (circuit.n_weights,)
         self.input_shape = (circuit.n_inputs,) if circuit.n_inputs else None
         if circuit.encoding and circuit.takes_states:
