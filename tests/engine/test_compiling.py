@@ -1,5 +1,13 @@
+import errno
+import re
 import subprocess
 import sys
+from unittest.mock import Mock
+
+import pytest
+
+import hybridqnn as hq
+from hybridqnn.engine.cpu.kernels import execute
 
 SCRIPT = """
 from numba.core import caching
@@ -12,3 +20,9 @@ assert hq.QuantumLayer(hq.Circuit(1).x(0))().item() == -1
 def test_kernels_compile_where_no_cache_can_be_kept():
     result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert result.returncode == 0 and "NUMBA_CACHE_DIR" in result.stderr, result.stderr
+
+
+def test_a_full_disk_names_the_folder_of_the_kernels(monkeypatch):
+    monkeypatch.setattr(execute, "compile", Mock(side_effect=OSError(errno.ENOSPC, "")))
+    with pytest.raises(OSError, match=f"cannot write {re.escape(execute.stats.cache_path)}: No space"):
+        hq.QuantumLayer(hq.Circuit(1).h(0))()

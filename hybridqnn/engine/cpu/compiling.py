@@ -10,6 +10,7 @@ import numpy as np
 from numba import typeof
 from numba.core import event
 
+from ...files import writing_to
 from ..tape import FlatTape
 from .kernels import Call, Workspace, execute
 from .tiling import Tables
@@ -27,7 +28,7 @@ def kernel_for(tape: FlatTape, tables: Tables, dtype: np.dtype) -> Callable[...,
     call = Call(numbers, numbers, states, states, states, 0, 0, 0)
     work = Workspace(states, states.ravel(), numbers, integers)
     arguments = tape, tables, call, work, numbers, numbers, integers, 0, 0, 0, 0
-    with event.install_listener("numba:compile", _Announcer(dtype)):
+    with event.install_listener("numba:compile", _Announcer(dtype)), writing_to(execute.stats.cache_path):
         return execute.compile(tuple(map(typeof, arguments)))
 
 
