@@ -105,6 +105,10 @@ class Forward(Evolved):
     def __call__(self, batch: Batch) -> Tensor:
         return self.readout.finish(self.evolve(batch))
 
+    def seconds(self, rows: int) -> float:
+        outer_products = 1e-4 if self.start.amplitudes else 0
+        return super().seconds(rows) + outer_products
+
     def held(self, rows: int) -> int:
         encoded = self.programs[0].source_size if self.start.amplitudes else 0
         reduced = self.programs[-1].target_size if isinstance(self.readout, DenseExpectations) else 0

@@ -95,6 +95,7 @@ def with_wide_steps(circuit, angle=None):
         ),
         (Backward, ring(6, encoding="angle"), DAMPING, 200),
         (Backward, ring(5, encoding="amplitude"), DAMPING, 200),
+        (Backward, ring(5, encoding="amplitude"), DAMPING, 12),
         (StateVector, ring(8), None, 3),
     ],
 )
