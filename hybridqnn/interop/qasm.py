@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, takewhile
 from typing import TYPE_CHECKING, Any
 
 from ..circuits import limits
 from ..circuits.circuit import Circuit
 from ..layers.base import Layer
 from .extras import qiskits_own_unitary, require
+from .gate_counts import check_program
 from .qiskit_export import to_qiskit
 from .qiskit_import import read_circuit
 
@@ -33,8 +35,8 @@ def from_qasm(
             f"from_qasm takes a program's text, such as Path(file).read_text(), got {text!r:.80}"
         )
     qiskit = require("qiskit", "qiskit")
-    # Qiskit would first make each bit of a register, however many.
-    for digits in re.findall(r"(?:\[\s*(?=\d+\s*\])|\$)(\d+)", code):
+    # Qiskit would first make each bit of a register and each control, however many.
+    for digits in re.findall(r"(?:\[\s*(?=\d+\s*\])|\$|\b(?:neg)?ctrl\s*\(\s*(?=\d+\s*\)))(\d+)", code):
         limits.QUBITS.check(int(digits[:99]))
     text = text.removeprefix("\ufeff")
     if re.search(r'\bOPENQASM\s+2|\binclude\s+"qelib1.inc"', code):
@@ -63,9 +65,38 @@ def _read_version_2(text: str, own_gates: list[str]) -> QuantumCircuit:
 def _read_version_3(text: str) -> tuple[QuantumCircuit, list[str]]:
     importer, openqasm3 = require("qiskit_qasm3_import", "qiskit"), require("openqasm3", "qiskit")
     with _reading(3):
-        source = importer.convert(program := openqasm3.parse(text))
+        program = openqasm3.parse(text)
+    check_program(program)
+    _join_controls(program.statements)
+    with _reading(3):
+        source = importer.convert(program)
     declarations = (each for each in program.statements if isinstance(each, openqasm3.ast.IODeclaration))
     return source, [each.identifier.name for each in declarations]
+
+
+def _join_controls(statements: list[Any]) -> None:
+    """`ctrl @ ctrl @` becomes `ctrl(2) @`. Qiskit would control the parts of the parts: 9 times the gates each."""
+    from openqasm3 import ast
+
+    def is_control(each: Any) -> bool:
+        return each.modifier.name.endswith("ctrl") and isinstance(each.argument, ast.IntegerLiteral | None)
+
+    for gate in statements:
+        if isinstance(gate, ast.QuantumGateDefinition):
+            _join_controls(gate.body)
+        controls = list(takewhile(is_control, getattr(gate, "modifiers", ())))
+        counts = [getattr(each.argument, "value", 1) for each in controls]
+        if len(controls) > 1 and sum(counts) <= len(gate.qubits):
+            kinds = [
+                each.modifier for each, count in zip(controls, counts, strict=True) for _ in range(count)
+            ]
+            qubits: dict[Any, list[Any]] = {}
+            for kind, qubit in zip(kinds, gate.qubits, strict=False):
+                qubits.setdefault(kind, []).append(qubit)
+            gate.qubits[: len(kinds)] = chain(*qubits.values())
+            gate.modifiers[: len(controls)] = (
+                ast.QuantumGateModifier(kind, ast.IntegerLiteral(len(on))) for kind, on in qubits.items()
+            )
 
 
 @contextmanager

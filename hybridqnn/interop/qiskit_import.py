@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..circuits import limits
 from ..circuits.channels import Kraus
 from ..circuits.circuit import Circuit
 from ..circuits.gates import GATES
+from ..circuits.instructions import GateOp
 from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.symbols import Scalar
 from .device_circuit import OLD_NAMES, Delay, DeviceCircuit, OldGate
 from .extras import qiskits_own_unitary, require
+from .gate_counts import check_circuit
 from .kraus import kraus_from_choi
 
 if TYPE_CHECKING:
@@ -118,6 +121,7 @@ class Reader:
 
     def read(self, source: QuantumCircuit, qubits: Iterable[int]) -> None:
         """Qubit `qubits[i]` of `source` is wire i. The others hold nothing but barriers and waits."""
+        check_circuit(source)
         self._read(source, {source.qubits[qubit]: wire for wire, qubit in enumerate(qubits)})
 
     def _read(self, source: QuantumCircuit, wire_of: Mapping[Any, int]) -> None:
@@ -180,6 +184,9 @@ class Reader:
             self.circuit.channel(Kraus(operation.params), backwards)
         elif name == "quantum_channel":
             self.circuit.channel(channel_of(operation._quantum_error), backwards)
+        elif type(operation).__name__ == "_U0Gate":  # u0(n) of OpenQASM 2 is n identities
+            limits.OPERATIONS.check(len(self.circuit.instructions) + operation.params[0])
+            self.circuit.instructions += [GateOp("id", tuple(wires))] * operation.params[0]
         else:
             definition = getattr(operation, "definition", None)
             definition = _synthesised(operation) if definition is None else definition

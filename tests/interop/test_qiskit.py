@@ -8,12 +8,13 @@ import pytest
 import torch
 from qiskit import QuantumCircuit, qasm2, qasm3
 from qiskit import quantum_info as qi
-from qiskit.circuit import Gate, Parameter, ParameterVector, library
+from qiskit.circuit import AnnotatedOperation, Gate, Parameter, ParameterVector, PowerModifier, library
 from qiskit.circuit.random import random_circuit
 from qiskit_aer.noise import amplitude_damping_error, depolarizing_error
 
 import hybridqnn as hq
 from hybridqnn import from_qasm, from_qiskit, observable_from_qiskit, to_qasm, to_qiskit
+from hybridqnn.circuits import limits
 from hybridqnn.circuits.gates import GATES
 from hybridqnn.interop.extras import qiskits_own_unitary
 
@@ -323,6 +324,7 @@ def test_a_qasm_2_programs_own_gate_wins_over_qiskits():
         ("OPENQASM 2.0; qreg q[1]; creg c[1]; if (c == 1) U(0, 0, 0) q[0];", "control flow"),
         ("OPENQASM 2.0; qreg q[999999999];", "limit is 4,096 qubits"),
         ("OPENQASM 3; U(0, 0, 0) $999999999;", "limit is 4,096 qubits"),
+        ("OPENQASM 3; qubit[2] q; negctrl(999999999) @ U(0, 0, 0) q[0], q[1];", "limit is 4,096 qubits"),
         ("OPENQASM 3; // qubit q;", "declares no qubits"),
         ("OPENQASM 2.0; qreg q[1]; gate g(t) a { U(1 / t, 0, 0) a; } g(0) q;", "defines cannot be run.*zero"),
     ],
@@ -330,6 +332,87 @@ def test_a_qasm_2_programs_own_gate_wins_over_qiskits():
 def test_bad_qasm(text, message):
     with pytest.raises(ValueError, match=message):
         from_qasm(text)
+
+
+def doubling(version, leaf, depth, uses=None):
+    """A program in which the gate g{depth} is 2^depth leaves."""
+    start = {2: 'OPENQASM 2.0; include "qelib1.inc";', 3: 'OPENQASM 3; include "stdgates.inc";'}[version]
+    gates = "".join(f"gate g{i + 1}(t) a {{ g{i}(t + 1.0) a; g{i}(2 * t) a; }}" for i in range(depth))
+    return f"{start} qreg q[100]; gate g0(t) a {{ {leaf} }} {gates} {uses or f'g{depth}(1) q[0];'}"
+
+
+PAST_THE_LIMIT = "limit is 1,000,000 gates"
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("leaf", "depth", "uses"),
+    [("rx(t) a;", 60, None), ("", 60, None), ("x a;", 18, "g18(1) q[0];" * 4), ("x a;", 14, "g14(1) q;")],
+)
+def test_nested_definitions_are_counted_before_they_are_written_out(version, leaf, depth, uses):
+    with pytest.raises(ValueError, match=PAST_THE_LIMIT):
+        from_qasm(doubling(version, leaf, depth, uses))
+
+
+def test_qiskit_operations_are_counted_before_they_are_written_out():
+    nested = library.XGate()
+    for _ in range(60):
+        twice = QuantumCircuit(1)
+        twice.append(nested, [0])
+        twice.append(nested, [0])
+        nested = Gate("twice", 1, [])
+        nested.definition = twice
+    powers = [AnnotatedOperation(library.HGate(), PowerModifier(n)) for n in (10**9, -(10**9))]
+    for operation in (nested, *powers, qasm2.loads(doubling(2, "x a;", 60)).data[0].operation):
+        qc = QuantumCircuit(1)
+        qc.append(operation, [0])
+        with pytest.raises(ValueError, match=PAST_THE_LIMIT):
+            from_qiskit(qc)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_program_may_reach_the_limit(version, monkeypatch):
+    monkeypatch.setattr(limits, "OPERATIONS", limits.OPERATIONS._replace(most=8))
+    text = doubling(version, "rx(t) a; barrier a;", 3) + "barrier q; creg c[100]; measure q -> c;"
+    assert len(from_qasm(text).instructions) == 8
+
+
+def test_gates_that_share_a_name_or_stay_whole_are_not_overcounted(monkeypatch):
+    qc = QuantumCircuit(3)
+    for count in (5, 1):
+        part = QuantumCircuit(1, name="part")
+        part.x([0] * count)
+        qc.append(part.to_gate(), [0])
+    qc.append(OPERATIONS["unitary"], range(3))
+    qc.append(OPERATIONS["evolution"], range(3))
+    qc.append(OPERATIONS["hamiltonian"], range(2))
+    monkeypatch.setattr(limits, "OPERATIONS", limits.OPERATIONS._replace(most=9))
+    assert len(from_qiskit(qc).instructions) == 9
+
+
+def test_u0_is_that_many_identities():
+    assert [op.name for op in from_qasm(doubling(2, "u0(t) a;", 1)).instructions] == ["id"] * 4
+    for text in (doubling(2, "u0(999999999) a;", 0), doubling(2, "u0(9999) a;", 10)):
+        with pytest.raises(ValueError, match=PAST_THE_LIMIT):
+            from_qasm(text)
+
+
+def controlled(modifiers, n):
+    qubits = ", ".join(f"a{i}" for i in range(n))
+    return f"""OPENQASM 3; include "stdgates.inc"; qubit[{n}] q; gate g a {{ h a; t a; }}
+        gate all {qubits} {{ {modifiers} g {qubits}; }} all {", ".join(f"q[{i}]" for i in range(n))};"""
+
+
+@pytest.mark.parametrize("modifiers", ["ctrl @ negctrl @ ctrl @", "negctrl(2) @ ctrl @ inv @"])
+def test_a_row_of_controls_has_qiskits_result(modifiers):
+    text = controlled(modifiers, 4)
+    circuit = from_qiskit(scrambled(4)).append(from_qasm(text))
+    assert_same(ours(circuit), theirs(scrambled(4).compose(qasm3.loads(text))))
+
+
+def test_a_row_of_controls_takes_no_more_gates_than_one_modifier():
+    row, one = (from_qasm(controlled(modifiers, 13)) for modifiers in ("ctrl @ " * 12, "ctrl(12) @"))
+    assert len(row.instructions) == len(one.instructions)
 
 
 def test_optional_packages_load_late_and_say_how_to_install():
