@@ -69,6 +69,8 @@ class DeviceNoise(Rule):
 
     def _channels(self, circuit: Circuit, gate: GateOp, physical: tuple[int, ...]) -> list[ChannelOp]:
         device, qubits = self.device, tuple(physical[wire] for wire in gate.wires)
+        if gate.name == "unitary":  # Qiskit lists a matrix's qubits from the least significant bit
+            qubits = qubits[::-1]
         if isinstance(gate, Delay):
             errors: Errors | None = device.wait(gate.duration, gate.unit, *qubits)
         else:

@@ -163,6 +163,20 @@ def test_a_model_made_by_hand():
         assert_state(layer, aer_state(qc, model, range(3)))
 
 
+@pytest.mark.parametrize("qubits", [None, [0, 1]])
+def test_an_error_on_a_unitary_acts_on_the_same_qubits_as_in_aer(qubits):
+    error = aer.amplitude_damping_error(0.4).tensor(aer.depolarizing_error(0.1, 1))
+    model = aer.NoiseModel()
+    if qubits:
+        model.add_quantum_error(error, "unitary", qubits)
+    else:
+        model.add_all_qubit_quantum_error(error, "unitary")
+    qc = qiskit.QuantumCircuit(2)
+    qc.append(library.UnitaryGate(qi.random_unitary(4, seed=1)), [0, 1])
+    layer = hq.QuantumLayer(hq.from_qiskit(qc), noise=hq.noise_from_qiskit(model))
+    assert_state(layer, aer_state(qc, model, [0, 1]))
+
+
 @pytest.mark.parametrize("gates", [["u1", "u2", "u3"], ["rx", "ry"], ["h"]])
 def test_transpiling_for_a_model_uses_its_noisy_gates(gates):
     model = aer.NoiseModel()
