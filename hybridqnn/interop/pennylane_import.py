@@ -40,7 +40,7 @@ _GATES = {
 _IGNORED = ("Barrier", "GlobalPhase", "Snapshot", "WireCut")
 
 _WEIGHT_NAMES = ("weights", "weight", "params", "parameters")
-"""A function whose first argument has one of these names takes its inputs second."""
+_INPUT_NAMES = ("x", "X", "inputs", "input", "features", "data")
 
 
 def _depolarizing(p: Scalar) -> channels.Channel:
@@ -77,8 +77,8 @@ def from_pennylane(
         source: A function, a QNode with its transforms, a TorchLayer, a template's class, a tape or an operator.
         inputs: The shape of the function's first argument, or shapes by argument name. The layer takes them
             flat, in that order.
-        weights: The same for the next argument, or by name as for `TorchLayer`. A first argument named
-            `weights` or `params` gets the weights, and the next one the inputs.
+        weights: The same for the next argument, or by name as for `TorchLayer`. The two change places
+            if the first argument has a name such as `weights` or `params`, or the second one such as `x`.
         wires: The number of wires, or their labels in our order. The default is the QNode's device's wires;
             else 0 to the highest number; else the order of first use. A template gets them as `wires`.
         barriers_end_layers: Read each `Barrier` as `end_layer()`.
@@ -95,7 +95,7 @@ def from_pennylane(
             named |= {name: declare(declared, shape, name) for name, shape in shapes.items()}
         elif shapes is not None:
             arguments.append(declare(declared, shapes, None))
-    if callable(source) and next(iter(inspect.signature(source).parameters), None) in _WEIGHT_NAMES:
+    if callable(source) and _takes_weights_first(source):
         arguments.reverse()
     labels = None if wires is None else list(range(wires) if isinstance(wires, int) else wires)
     if isinstance(source, qml.QNode):
@@ -144,6 +144,11 @@ def observable_from_pennylane(operator: Any, wires: Sequence[Hashable] | None = 
     return PauliSum.from_terms(terms)
 
 
+def _takes_weights_first(function: Callable[..., Any]) -> bool:
+    first, second, *_ = *inspect.signature(function).parameters, None, None
+    return first in _WEIGHT_NAMES or (second in _INPUT_NAMES and first not in _INPUT_NAMES)
+
+
 def _declare_inputs(circuit: Circuit, shape: Shape, name: str | None) -> SymbolicArray:
     if shape is None:
         raise ValueError(f"inputs= must give the shape of {name}, such as the number of features")
@@ -189,6 +194,8 @@ class _Reader:
                 f"{name} is a mid-circuit measurement or depends on one, which a layer cannot run; "
                 "apply qml.defer_measurements first"
             )
+        if isinstance(op, qml.Projector):
+            raise ValueError(f"{op} post-selects, which no gate or channel does; remove postselect=")
         if op.batch_size not in (None, 1):
             raise ValueError(f"{name} gets a batch of {op.batch_size} values; describe one sample")
         if op.batch_size:

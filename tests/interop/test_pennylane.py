@@ -169,15 +169,25 @@ def test_a_torch_layer_that_indexes_its_batch_under_a_noise_model():
     torch.testing.assert_close(layer(x), theirs(x))
 
 
-def test_a_function_may_take_its_weights_first():
-    @qml.qnode(qml.device("default.qubit"))
-    def qnode(params, x):
-        qml.RX(x[0], 0)
-        qml.RY(2 * params[0], 0)
-        return qml.expval(qml.Z(0))
+def turn(x, weights):
+    qml.RX(x[0], 0)
+    qml.RY(2 * weights[0], 0)
+    return qml.expval(qml.Z(0))
 
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda params, sample: turn(sample, params),
+        lambda theta, x: turn(x, theta),
+        lambda w, inputs: turn(inputs, w),
+        lambda sample, theta: turn(sample, theta),
+    ],
+)
+def test_the_arguments_names_say_whether_the_weights_come_first(function):
+    qnode = qml.QNode(function, qml.device("default.qubit"))
     layer = hq.QuantumLayer(from_pennylane(qnode, inputs=1, weights=1)).double()
-    assert layer([0.3], weight=[0.8]).item() == pytest.approx(qnode([0.8], [0.3]), abs=1e-10)
+    assert layer([0.3], weight=[0.8]).item() == pytest.approx(np.cos(0.3) * np.cos(1.6), abs=1e-10)
 
 
 def test_a_templates_class_and_a_tape():
@@ -197,6 +207,7 @@ def test_depolarizing_is_converted_to_our_convention():
     ("function", "message"),
     [
         (lambda w: qml.cond(qml.measure(0), qml.X)(1), "mid-circuit measurement"),
+        (qml.defer_measurements(lambda w: qml.measure(0, postselect=1)), "post-selects"),
         (lambda w: qml.RX(w, 0), "a batch of 3"),
         (lambda w: qml.X(0) if w[0] > 0 else None, "cannot run <lambda> on symbols"),
         (lambda w: qml.X(0) if w[0] == 0 else qml.Y(0), "a condition depends on a symbol"),
