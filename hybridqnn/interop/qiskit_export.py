@@ -16,6 +16,7 @@ from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.steps import Evolution, Rotation
 from ..circuits.symbols import FUNCTIONS, Expression, Scalar, Symbol, evaluate
 from ..layers.base import Layer
+from ..layers.quantum_layer import QuantumLayer
 from .device_circuit import Delay, OldGate
 from .extras import qiskits_own_unitary, require
 from .kraus import kraus_from_step
@@ -72,6 +73,9 @@ def to_qiskit(circuit: Circuit | Layer, x: Any = None, weight: Any = None) -> Qu
 
 def _as_it_stands(layer: Layer, x: Any, weight: Any) -> tuple[Circuit, Any, Any]:
     """The noisy circuit with the trained strengths as numbers, and the values of its inputs and weights."""
+    # A wrapped module's circuit is linearised at its own weights, so it may be wrong at others.
+    if weight is not None and not isinstance(layer, QuantumLayer):
+        raise ValueError("a TorchQuantum module is exported at its own weights; load others into it first")
     if x is not None and (x := layer.circuit_inputs(x)) is not None:
         x = x.squeeze(0) if x.ndim == 2 else x
     own, circuit = layer.weight, layer.noisy_circuit

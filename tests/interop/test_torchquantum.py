@@ -445,6 +445,8 @@ def test_a_wrapped_module_is_exported_to_qiskit():
     wrapped.strengths[0].data.fill_(0.2)
     exported = hq.QuantumLayer(hq.from_qiskit(hq.to_qiskit(wrapped, X[:1]))).double()
     close(exported.density_matrix(), wrapped.density_matrix(X)[0])
+    with pytest.raises(ValueError, match="exported at its own weights"):
+        hq.to_qiskit(wrapped, X[:1], wrapped.weight + 1)
 
 
 def test_a_module_with_no_input():
