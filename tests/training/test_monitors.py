@@ -20,8 +20,10 @@ from hybridqnn.training import (
     GradientVarianceMonitor,
     IdentityLearning,
     LandscapeMonitor,
+    NoiseSchedule,
     QFIMMonitor,
 )
+from hybridqnn.training.monitors.overview import Overview
 from hybridqnn.training.monitors.verdict import verdict
 
 pytestmark = pytest.mark.filterwarnings("error:.*Monitor on ")
@@ -353,6 +355,35 @@ def test_layers_interval_and_another_logger():
     files = sorted(path.as_posix() for path in Path("csv/version_0/qfim").rglob("*.npz"))
     assert files == [f"csv/version_0/qfim/network.first/epoch_000{epoch}.npz" for epoch in (1, 3)]
     assert "qfim/rank" in Path("csv/version_0/metrics.csv").read_text()
+
+
+def test_the_drawing_has_the_models_own_noise_under_a_schedule(events):
+    fit(
+        lambda: IdentityLearning(n_qubits=2, noise=0.1),
+        NoiseSchedule(scales=[0, 1]),
+        QFIMMonitor(),
+        logger=True,
+    )
+    log = events("lightning_logs/version_0")
+    (drawing,) = log.Tensors("circuit/text_summary")
+    assert b"Depolarizing(0.1)" in drawing.tensor_proto.string_val[0]
+    assert log.Scalars("qfim/purity")[0].value == pytest.approx(1)  # the measurement follows the schedule
+
+
+def test_a_parametrized_layer_is_drawn(events):
+    def build():
+        return Classifier(nn.utils.parametrize.register_parametrization(quantum(), "weight", nn.Tanh()))
+
+    fit(build, Overview(), logger=True, max_epochs=1)
+    (drawing,) = events("lightning_logs/version_0").Tensors("circuit/text_summary")
+    assert b"AmplitudeDamping" in drawing.tensor_proto.string_val[0]
+
+
+def test_a_monitor_that_is_used_again_keeps_nothing_of_the_earlier_model():
+    fit(Own, monitor := QFIMMonitor(every_n_epochs=2))
+    assert monitor.latest
+    fit(Own, monitor, max_epochs=1)
+    assert not monitor.latest
 
 
 def test_bad_arguments():

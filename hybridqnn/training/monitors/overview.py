@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any
 from weakref import WeakSet
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from ...layers.base import Layer
 from ..tasks import Task
@@ -34,6 +36,14 @@ class Overview(Callback):
         for logger in tensorboard_loggers(trainer) if stage == "fit" else ():
             logger._default_hp_metric = False  # its placeholder would hide the real metrics
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Shallow copies keep the model's own noise, which a NoiseSchedule is about to exchange.
+        # torch refuses to copy a parametrized module.
+        layers = quantum_layers(pl_module)
+        self._as_built = {
+            name: each if is_parametrized(each) else copy(each) for name, each in layers.items()
+        }
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Reading these sums over the processes, so one must not do it without the others.
         logged = [*trainer.logged_metrics, *trainer.callback_metrics]
@@ -41,7 +51,7 @@ class Overview(Callback):
         if not loggers or loggers[0] in _described:
             return
         _described.add(loggers[0])
-        board, layers = Board(trainer), quantum_layers(pl_module)
+        board, layers = Board(trainer), self._as_built
         if layers:
             board.text("circuit", "\n\n".join(f"{name}\n{_drawing(layer)}" for name, layer in layers.items()))
         facts = {
