@@ -98,10 +98,14 @@ class Archive:
             )
         except UnicodeError as error:
             raise ValueError(f"{self.path}: the labels in {name} are not UTF-8 text ({error})") from None
-        if gaps := missing_labels(set(labels.tolist())):
-            index = np.isin(labels, list(gaps)).argmax()
-            raise ValueError(f"{self.path}: {name}[{index}], {str(labels[index])!r}, {MISSING_LABEL}")
+        check_text_labels(labels, f"{self.path}: {name}")
         return labels
+
+
+def check_text_labels(labels: np.ndarray, what: str) -> None:
+    if gaps := missing_labels(set(labels.tolist())):
+        index = np.isin(labels, list(gaps)).argmax()
+        raise ValueError(f"{what}[{index}], {str(labels[index])!r}, {MISSING_LABEL}")
 
 
 def as_states(states: np.ndarray, what: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from ..circuits.checks import as_choice, as_count
+from .archives import check_text_labels
 
 Scaling = Literal["standard", "minmax", "none"]
 BundledSet = Literal["digits", "iris", "wine", "breast_cancer", "diabetes"]
@@ -103,6 +105,9 @@ class ArrayData(RowData):
     ) -> None:
         super().__init__(batch_size)
         features, targets = np.asarray(features, dtype=np.float64), np.asarray(targets)
+        if targets.dtype == object:  # as from pandas; only the cells' own type tells classes from values
+            cells = np.array([np.nan if each is None else each for each in targets.flat])
+            targets = cells.reshape(targets.shape)
         _check_arrays(features, targets)
         self.features, self.classes = torch.tensor(features), None
         # Where a new file holds the features and the targets: in a table's columns, or in an archive's arrays.
@@ -176,6 +181,12 @@ class ArrayData(RowData):
                 "be scored; keep its split_seed, val_fraction and test_fraction, and add no rows. "
                 "To score every row of a new file, give it as --input"
             )
+        if not has_the_rows and self.trainer is not None and self.trainer.state.fn == "fit":
+            warnings.warn(
+                "the data's rows are not the checkpoint's, and are split anew: if it was trained on some of them, "
+                "the validation and test scores will be too good",
+                stacklevel=1,
+            )
 
 
 class SklearnData(ArrayData):
@@ -227,6 +238,8 @@ def _check_arrays(features: np.ndarray, targets: np.ndarray) -> None:
         )
     if targets.dtype.kind != "f" and targets.ndim != 1:
         raise ValueError(f"class labels must have shape (rows,), got {targets.shape}")
+    if targets.dtype.kind == "U":
+        check_text_labels(targets, "targets")
     for name, values in {"features": features, "targets": targets}.items():
         if values.dtype.kind == "f" and len(bad := np.argwhere(~np.isfinite(values))):
             raise ValueError(f"{name} must be finite, got {values[*bad[0]]} at index {bad[0].tolist()}")

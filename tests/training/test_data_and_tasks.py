@@ -50,6 +50,20 @@ def test_held_out_rows_do_not_touch_the_scaling(scaling):
     np.testing.assert_allclose(torch.stack(tuple(statistics)), [[0, 0], [1, 1]], atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", [None, object])
+@pytest.mark.parametrize("gap", ["NA", "", np.nan, None])
+def test_a_gap_among_text_labels_is_no_class(gap, dtype):
+    with pytest.raises(ValueError, match=r"targets\[2\].*missing label"):
+        ArrayData(np.zeros((12, 1)), np.array(["a", "b", gap] * 4, dtype))
+
+
+@pytest.mark.parametrize(
+    ("cells", "classes"), [([0.5, 1.5], None), ([3, 1], [1, 3]), (["None", "Mild"], ["Mild", "None"])]
+)
+def test_targets_held_as_objects_are_read_by_their_own_type(cells, classes):
+    assert ArrayData(np.zeros((10, 1)), np.array(cells * 5, object)).classes == classes
+
+
 def test_labels_stay_text_in_a_spreadsheet():
     data = ArrayData(np.zeros((10, 1)), ["=1+1", "a,b"] * 5)
     write_table(Path("out.csv"), data.prediction_table(torch.eye(2)))
