@@ -106,6 +106,8 @@ class Task(LightningModule):
 
     def _keep_changed_settings(self, checkpoint: Checkpoint) -> None:
         """The optimizer's stored state would silently undo a setting that was changed for the resumed run."""
+        if "configure_optimizers" in vars(self):  # a config's optimizer section, which takes neither setting
+            return
         stored = checkpoint.get("hyper_parameters", {})
         groups = [
             group for state in checkpoint.get("optimizer_states", ()) for group in state["param_groups"]

@@ -69,13 +69,26 @@ class LastCheckpoint(ModelCheckpoint):
         super().__init__(filename="last", save_on_train_epoch_end=True)
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
-        if stage == "fit" and not trainer.loggers:  # Lightning would share one folder among all such runs
-            self.dirpath = os.path.realpath(Path(trainer.log_dir or "", "checkpoints"))
         super().setup(trainer, pl_module, stage)
+        # Only an earlier run's file is spared. That of another callback's save_last may be epochs behind.
+        self._enable_version_counter = self.file_exists(self.format_checkpoint_name({}), trainer)
 
     def state_dict(self) -> dict[str, Any]:
         """Lightning keeps absolute paths here. A resumed run has a new folder, and others need not see them."""
         return {}
+
+
+class OwnCheckpointFolder(pl.Callback):
+    """Without a logger, Lightning would put the checkpoints of all runs into one folder."""
+
+    def __init__(self, callbacks: list[pl.Callback]) -> None:
+        self._unplaced = [
+            each for each in callbacks if isinstance(each, ModelCheckpoint) and each.dirpath is None
+        ]
+
+    def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
+        for each in self._unplaced if stage == "fit" and not trainer.loggers else ():
+            each.dirpath = os.path.realpath(Path(trainer.log_dir or "", "checkpoints"))
 
 
 class Trainer(pl.Trainer):
@@ -105,7 +118,13 @@ class Trainer(pl.Trainer):
             callbacks.append(LastCheckpoint())
         if not any(isinstance(plugin, CheckpointIO) for plugin in plugins):
             plugins.append(AtomicCheckpointIO())
-        callbacks += [Overview(), Resumption(), SeparateRandomStreams(), CleanExit()]
+        callbacks += [
+            OwnCheckpointFolder(callbacks),
+            Overview(),
+            Resumption(),
+            SeparateRandomStreams(),
+            CleanExit(),
+        ]
         kwargs.update(callbacks=callbacks, plugins=plugins)
         super().__init__(
             default_root_dir=default_root_dir,

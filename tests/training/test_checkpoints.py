@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from torch import nn
 
 import hybridqnn as hq
@@ -59,6 +61,13 @@ def test_a_step_size_changed_on_resuming_is_used(command):
     command("fit -c {}/identity.yaml --trainer.name=run --trainer.callbacks=null --trainer.max_epochs=1")
     command("fit --ckpt_path runs/run/version_0/checkpoints/last.ckpt --trainer.max_epochs=2 --model.lr=0")
     assert_same(weights(1), weights(0))
+
+
+def test_an_optimizer_section_resumes_as_it_was_saved(command):
+    command("fit -c {}/identity.yaml --trainer.max_epochs=1 --optimizer=SGD --optimizer.lr=0.3")
+    last = "runs/identity/version_{}/checkpoints/last.ckpt"
+    command(f"fit --ckpt_path {last.format(0)} --trainer.max_epochs=2 --model.lr=0.5")
+    assert torch.load(last.format(1))["optimizer_states"][0]["param_groups"][0]["lr"] == 0.3
 
 
 def test_an_early_stop_holds_until_more_epochs_are_asked_for(command):
@@ -129,6 +138,32 @@ def test_no_run_shares_its_folder(options, tmp_path, monkeypatch):
     assert found == [f"runs/run/version_{i}/checkpoints/last.ckpt" for i in (0, 1)] and not Path("~").exists()
 
 
+def fit_iris(epochs, **options):
+    trainer = Trainer(max_epochs=epochs, enable_progress_bar=False, **options)
+    trainer.fit(HybridClassifier(4, 3, n_qubits=2), SklearnData("iris"))
+
+
+def test_further_checkpoints_of_a_run_without_a_logger_lie_in_its_folder():
+    for _ in range(2):
+        fit_iris(1, logger=False, callbacks=[ModelCheckpoint(filename="best", monitor="val/loss")])
+    found = sorted(path.as_posix() for path in Path().rglob("best*.ckpt"))
+    assert found == [f"runs/run/version_{i}/checkpoints/best.ckpt" for i in (0, 1)]
+
+
+def test_last_is_the_last_epoch_beside_another_callbacks_save_last():
+    fit_iris(3, callbacks=[ModelCheckpoint(monitor="epoch", mode="min", save_last=True)])
+    epochs = {path.name: torch.load(path)["epoch"] for path in Path().rglob("*.ckpt")}
+    assert epochs == {"epoch=0-step=2.ckpt": 0, "last.ckpt": 2}
+
+
+@pytest.mark.filterwarnings("ignore:.*exists and is not empty")
+def test_a_logger_with_a_fixed_folder_keeps_the_checkpoint_of_an_earlier_run():
+    for epochs in (1, 2):
+        fit_iris(epochs, logger=CSVLogger(".", "fixed", 0))
+    epochs = {path.name: torch.load(path)["epoch"] for path in Path().rglob("*.ckpt")}
+    assert epochs == {"last.ckpt": 0, "last-v1.ckpt": 1}
+
+
 def test_another_split_of_the_same_rows_is_refused(command, capsys):
     command("fit -c {}/diabetes.yaml --trainer.name=run --trainer.callbacks=null --trainer.max_epochs=1")
     last = "--ckpt_path runs/run/version_0/checkpoints/last.ckpt"
@@ -145,6 +180,21 @@ def test_added_rows_are_refused_and_other_rows_are_not():
     ArrayData(x[30:], y[30:]).load_state_dict(state)
     with pytest.raises(ValueError, match="add no rows"):
         ArrayData(x, y).load_state_dict(state)
+
+
+@pytest.mark.filterwarnings("error:.*split anew")
+def test_resuming_with_a_row_deleted_warns_that_training_rows_may_be_scored():
+    x, y = np.random.default_rng(0).random((40, 2)), np.arange(40) % 2
+
+    def fit(data, checkpoint="runs/run/version_0/checkpoints/last.ckpt"):
+        trainer = Trainer(max_epochs=1, enable_progress_bar=False)
+        trainer.fit(Classifier(nn.Linear(2, 2)), data, ckpt_path=checkpoint)
+
+    fit(whole := ArrayData(x, y), None)
+    fit(whole)
+    with pytest.warns(match="split anew"):
+        fit(shorter := ArrayData(x[1:], y[1:]))
+    assert torch.isin(shorter.rows["test"] + 1, whole.rows["train"]).any()
 
 
 def test_a_full_disk_keeps_the_old_file(monkeypatch):
