@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.core.hooks import DataHooks
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ..files import write_table
 from ..training.checkpoints import fitting_weights
@@ -23,8 +26,11 @@ from ..training.trainer import LastCheckpoint
 
 @quietly()
 def train(args: list[str]) -> None:
-    with fitting_weights():
-        Command(args, run=True)
+    try:
+        with fitting_weights():
+            Command(args, run=True)
+    except MisconfigurationException as error:  # Lightning finds some bad settings only once it runs
+        raise ValueError(" ".join(str(error).split())) from error
 
 
 class Command(Run):
@@ -43,6 +49,12 @@ class Command(Run):
 
     def before_instantiate_classes(self) -> None:
         super().before_instantiate_classes()
+        model = pkgutil.resolve_name(self.settings.model.class_path)
+        loaders = [name for name in vars(DataHooks) if name.endswith("_dataloader")]
+        has_no_loader = all(getattr(model, name, None) is getattr(DataHooks, name) for name in loaders)
+        if has_no_loader and not self.settings.get("data"):
+            other = "" if self.subcommand == "fit" else ", or a file as --input"
+            raise ValueError(f"{model.__name__} needs data, such as --data=SklearnData{other}")
         trainer = self.settings.trainer
         if trainer.logger is False and (self.subcommand != "fit" or trainer.enable_checkpointing is False):
             self.save_config_callback = None  # such a run needs no folder

@@ -11,15 +11,18 @@ from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import lightning.pytorch as pl
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from ..files import full_disk
 from .checkpoints import stored_settings
 from .parser import Parser, explain
 from .precedence import in_order_of_precedence
+from .state_data import StateData
 from .tasks import Classifier, Regressor, Task
 from .trainer import Trainer
 
@@ -75,6 +78,10 @@ class Run(LightningCLI):
         """Train, then test the last epoch's weights. Returns the last value of each metric."""
         self.trainer.fit(**kwargs)
         results = dict(self.trainer.callback_metrics)
+        if self.trainer.enable_validation and not _ends_with_validation(self.trainer):
+            with isolate_rng():  # the test's shots must not depend on it
+                for scores in self.trainer.validate(self.model, datamodule=self.datamodule, verbose=False):
+                    results.update(scores)  # type: ignore[arg-type]
         has_data = any(is_overridden("test_dataloader", each) for each in (self.model, self.datamodule))
         if has_data and is_overridden("test_step", self.model):
             for scores in self.trainer.test(self.model, datamodule=self.datamodule, verbose=False):
@@ -121,6 +128,11 @@ class Run(LightningCLI):
             raise ValueError(explain(str(error), self.parser)) from error
 
     def after_instantiate_classes(self) -> None:
+        if isinstance(self.model, Classifier | Regressor) and isinstance(self.datamodule, StateData):
+            raise ValueError(
+                f"{type(self.datamodule).__name__} holds quantum states, which take a StateClassifier or a "
+                f"StateLearner, got {type(self.model).__name__}"
+            )
         if isinstance(self.model, Task) and not self.model.hparams:
             # A task that was handed a network cannot describe it, but the config can.
             given = self.config_dump["model"]
@@ -129,3 +141,10 @@ class Run(LightningCLI):
                 "_instantiator": "lightning.pytorch.cli.instantiate_module",
             }
             self.model.hparams.update(given["init_args"] | origin)
+
+
+def _ends_with_validation(trainer: pl.Trainer) -> bool:
+    """Whether the `val` metrics that a training leaves are surely those of its last weights."""
+    every = trainer.check_val_every_n_epoch
+    was_due = every is not None and trainer.current_epoch % every == 0 and trainer.val_check_interval == 1
+    return was_due and trainer.global_step != trainer.max_steps

@@ -2,6 +2,7 @@ import builtins
 import csv
 import io
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -246,3 +247,27 @@ def test_a_run_without_a_logger_can_be_tested_and_refuses_another_circuit(comman
     with pytest.raises(SystemExit):
         command(f"{line} --model.n_layers=3")
     assert "does not fit this model" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "option", ["max_steps=3", "check_val_every_n_epoch=2", "val_check_interval=3 --data.batch_size=20"]
+)
+def test_the_printed_validation_score_is_that_of_the_last_weights(option, command):
+    trained = command(f"{IRIS} --trainer.max_epochs=3 --trainer.{option}")
+    assert result(trained, "val/loss") == result(command(f"validate --ckpt_path {LAST}"), "val/loss")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit --model=HybridClassifier", "HybridClassifier needs data"),
+        ("test --model=HybridClassifier --model.n_qubits=2", "needs data.*--input"),
+        ("fit --model=HybridClassifier --data=IsingPhaseData", "holds quantum states.*got HybridClassifier"),
+        ("fit --ckpt_path old.ckpt --trainer.max_epochs=2", "current_epoch=9.*max_epochs=2"),
+    ],
+)
+def test_settings_that_do_not_go_together_get_one_line(line, message, command, capsys):
+    shutil.copy(Path(__file__).with_name("format_1.ckpt"), "old.ckpt")
+    with pytest.raises(SystemExit) as stop:
+        command(line)
+    assert stop.value.code == 2 and re.fullmatch(f"error: .*{message}.*\n", capsys.readouterr().err)
