@@ -43,7 +43,10 @@ class SymbolicArray(np.ndarray):
         return self.of(super().__getitem__(index))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        options.pop("out", None)  # in-place arithmetic must not reach back into earlier gates
+        if (out := options.pop("out", [None])[0]) is not None:
+            # `a += b` makes a new `a` where that is one number, as in NumPy, or floats that cannot hold symbols.
+            is_new = out is operands[0] and not (out.ndim and out.dtype == object)
+            options["out"] = None if is_new else _plain(out)
         if ufunc is np.remainder:
             return self.of(np.frompyfunc(Remainder, 1, 1)(_plain(self)))
         factor = next((each for each in operands if isinstance(each, complex)), None)

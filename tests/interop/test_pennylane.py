@@ -190,6 +190,23 @@ def test_the_arguments_names_say_whether_the_weights_come_first(function):
     assert layer([0.3], weight=[0.8]).item() == pytest.approx(np.cos(0.3) * np.cos(1.6), abs=1e-10)
 
 
+def test_arithmetic_in_place_is_numpys():
+    def function(w):
+        angles, total = 1.0 * w, w[0]
+        tail = angles[1:]
+        qml.RX(total, 0)
+        total += w[1]
+        qml.RY(total, 0)
+        tail *= 2
+        np.add(w[:1], 1, out=angles[:1])
+        angles[2] -= w[0]
+        floats = np.ones(3)
+        floats += angles
+        qml.Rot(*floats, 1)
+
+    check(function)
+
+
 def test_a_templates_class_and_a_tape():
     weights = np.random.default_rng(0).random((2, 3, 3))
     tape = qml.tape.QuantumScript([qml.StronglyEntanglingLayers(weights, range(3))])
