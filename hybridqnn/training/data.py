@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import warnings
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -150,6 +150,7 @@ class ArrayData(RowData):
                 "n_rows": len(self.samples),
                 "samples": digest(self.samples),
                 "train": digest(self.rows["train"].sort().values),
+                "only_trained": self._only_trained,
             },
         }
 
@@ -173,20 +174,26 @@ class ArrayData(RowData):
             self._check_split(stored)
 
     def _check_split(self, stored: dict[str, Any]) -> None:
-        """Under another split of the same rows, or with rows added, some held-out ones were trained on."""
-        has_the_rows = digest(self.samples[: stored["n_rows"]]) == stored["samples"]
-        if has_the_rows and digest(self.rows["train"].sort().values) != stored["train"]:
+        """Under another split, or with rows added, deleted or moved, some held-out ones were trained on."""
+        if digest(self.samples[: stored["n_rows"]]) == stored["samples"]:
+            leaks = digest(self.rows["train"].sort().values) != stored["train"]
+        else:
+            leaks = bool(torch.isin(stored["only_trained"], self._held_out()).any())
+        if leaks:
             raise ValueError(
-                "the data has the checkpoint's rows, but not in the same split, so rows that it was trained on would "
-                "be scored; keep its split_seed, val_fraction and test_fraction, and add no rows. "
-                "To score every row of a new file, give it as --input"
+                "the data has rows of the checkpoint's, but not in the same split, so rows that it was trained on "
+                "would be scored; keep its split_seed, val_fraction and test_fraction, and add, delete or move no "
+                "rows. To score every row of a new file, give it as --input"
             )
-        if not has_the_rows and self.trainer is not None and self.trainer.state.fn == "fit":
-            warnings.warn(
-                "the data's rows are not the checkpoint's, and are split anew: if it was trained on some of them, "
-                "the validation and test scores will be too good",
-                stacklevel=1,
-            )
+
+    def _held_out(self) -> Tensor:
+        return _fingerprints(self.samples[torch.cat([self.rows["val"], self.rows["test"]])])
+
+    @cached_property
+    def _only_trained(self) -> Tensor:
+        """Fingerprints of enough training rows that any new split would hold out some of them."""
+        trained = _fingerprints(self.samples[self.rows["train"][:1000]])
+        return trained[~torch.isin(trained, self._held_out())]
 
 
 class SklearnData(ArrayData):
@@ -229,6 +236,12 @@ def scaled(values: Tensor, scale: Tensor | None) -> Tensor:
 
 def digest(values: Tensor) -> str:
     return hashlib.sha256(values.contiguous().numpy().data).hexdigest()
+
+
+def _fingerprints(rows: Tensor) -> Tensor:
+    """63 bits for each row, from float32, so that a spreadsheet's rounding seldom changes them."""
+    numbers = (torch.view_as_real(rows) if rows.is_complex() else rows).float().reshape(len(rows), -1).numpy()
+    return torch.tensor([int.from_bytes(hashlib.sha256(row.tobytes()).digest()[:8]) >> 1 for row in numbers])
 
 
 def _check_arrays(features: np.ndarray, targets: np.ndarray) -> None:

@@ -174,27 +174,21 @@ def test_another_split_of_the_same_rows_is_refused(command, capsys):
     assert "test/r2" in command(f"test {last} --data.batch_size=7 --seed_everything=5")
 
 
-def test_added_rows_are_refused_and_other_rows_are_not():
+@pytest.mark.parametrize("rows", [slice(None), slice(1, 30), slice(29, None, -1)])
+def test_rows_added_deleted_or_reordered_are_refused_and_other_rows_are_not(rows):
     x, y = np.random.default_rng(0).random((40, 2)), np.arange(40) % 2
     state = ArrayData(x[:30], y[:30]).state_dict()
     ArrayData(x[30:], y[30:]).load_state_dict(state)
-    with pytest.raises(ValueError, match="add no rows"):
-        ArrayData(x, y).load_state_dict(state)
+    for saved in (x, x.round(14)):
+        with pytest.raises(ValueError, match="add, delete or move no rows"):
+            ArrayData(saved[rows].copy(), y[rows]).load_state_dict(state)
 
 
-@pytest.mark.filterwarnings("error:.*split anew")
-def test_resuming_with_a_row_deleted_warns_that_training_rows_may_be_scored():
-    x, y = np.random.default_rng(0).random((40, 2)), np.arange(40) % 2
-
-    def fit(data, checkpoint="runs/run/version_0/checkpoints/last.ckpt"):
-        trainer = Trainer(max_epochs=1, enable_progress_bar=False)
-        trainer.fit(Classifier(nn.Linear(2, 2)), data, ckpt_path=checkpoint)
-
-    fit(whole := ArrayData(x, y), None)
-    fit(whole)
-    with pytest.warns(match="split anew"):
-        fit(shorter := ArrayData(x[1:], y[1:]))
-    assert torch.isin(shorter.rows["test"] + 1, whole.rows["train"]).any()
+def test_a_row_that_was_both_trained_on_and_held_out_may_come_again():
+    x, y = np.arange(200.0)[:, None] % 4, np.arange(200) % 2
+    data = ArrayData(x[:50], y[:50])
+    data.load_state_dict(state := ArrayData(x, y).state_dict())
+    assert data.feature_scale is state["feature_scale"]
 
 
 def test_a_full_disk_keeps_the_old_file(monkeypatch):
