@@ -84,6 +84,11 @@ def test_a_trainable_strength_stays_in_range(sign):
     assert [strength.sum().item() for strength in layer.strengths] == [sign > 0] * 2
 
 
+def test_trainable_pauli_errors_on_separate_wires_may_sum_past_one():
+    channel = hq.PauliChannel({"X0": {0: 0.7, 1: 0.6}}, trainable=True)
+    close(hq.QuantumLayer(hq.Circuit(2), noise=hq.AtEnd(channel), dtype=torch.float64)(), [-0.4, -0.2])
+
+
 def test_amplitude_encoding_of_a_sparse_float32_vector():
     circuit = hq.Circuit(10)
     layer = hq.QuantumLayer(
@@ -175,6 +180,29 @@ def test_deep_and_shared_expressions():
     expected = [math.cos(0.5 * (1 - 0.999**2000)), math.cos(-0.5)]
     for twin in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
         close(twin(np.full(2000, 0.5)), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("angle", "expected"),
+    [
+        (lambda w: w - np.uint8(1), 2),
+        (lambda w: (w - np.ones(1, np.uint8))[0], 2),
+        (lambda w: w / np.float32(3), 1),
+        (lambda w: w / torch.tensor(3.0), 1),
+    ],
+)
+def test_a_constant_of_a_narrow_type_neither_wraps_nor_rounds(angle, expected):
+    close(one_weight(lambda c, w: c.ry(angle(w), 0), init=3)(), [math.cos(expected)])
+
+
+def test_a_sum_is_divided_in_double_precision():
+    assert hq.PauliSum("Z0") / np.float32(3) == hq.PauliSum({"Z0": 1 / 3})
+
+
+def test_an_infinite_time_can_be_appended():
+    dephasing = hq.ThermalRelaxation(t1=math.inf, t2=1, duration=1, trainable=True)
+    circuit = hq.Circuit(1).append(hq.Circuit(1, "+").channel(dephasing, 0))
+    close(hq.QuantumLayer(circuit, ["X0", "Z0"], dtype=torch.float64)(), [math.exp(-1), 0])
 
 
 def test_powers_of_zero():

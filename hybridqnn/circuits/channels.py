@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
-from .checks import as_isometry, as_qubit_array, as_wires, wire_count
+from .checks import as_flag, as_isometry, as_qubit_array, as_wires, wire_count
 from .paulis import parse_string
 from .steps import Operators, Scaling, Step, Transfer
-from .symbols import Expression, Scalar, apply, as_scalar, show
+from .symbols import Expression, Scalar, apply, as_double, show
 
 Strength = float | dict[int, float] | Expression
 """A number, a number for each circuit wire, or a symbol."""
@@ -34,6 +33,7 @@ class Channel:
     _strengths: dict[str, Any]
 
     def __init__(self, strengths: Mapping[str, Strength], trainable: bool = False, **fields: Any) -> None:
+        trainable = as_flag(trainable, f"{type(self).__name__}'s trainable", "a rule chooses the wires")
         vars(self).update(fields, trainable=trainable)
         vars(self)["_strengths"] = {name: self._as_strength(name, value) for name, value in strengths.items()}
         trained = list(self._strengths.values())[: self.n_trainable] if trainable else []
@@ -110,7 +110,9 @@ class Channel:
 
 def _as_one_strength(value: Any, what: str) -> Scalar:
     """A number need not be finite here: a time may be infinite, and `check` names what is out of range."""
-    return float(value) if isinstance(value, Real) else as_scalar(value, what)
+    if isinstance(value, bool):
+        raise TypeError(f"{what} must be a number, got {value}; give trainable= by name")
+    return as_double(value, what)
 
 
 def _shrink(wires: tuple[int, ...], x: Scalar, y: Scalar, z: Scalar, shift: Scalar = 0.0) -> Transfer:
@@ -178,7 +180,10 @@ class PauliChannel(Channel):
         self._require("sum of probabilities", total, lambda v: v <= 1 + 1e-12, "at most 1")
 
     def project_(self, values: torch.Tensor) -> None:
-        values.div_(values.clamp_(min=0).sum().clamp(min=1))
+        if self.n_trainable == 1:  # a vector then has an entry for each wire, and their sum is free
+            super().project_(values)
+        else:
+            values.div_(values.clamp_(min=0).sum().clamp(min=1))
 
     def step(self, wires: tuple[int, ...], *strengths: Scalar) -> Step:
         signs = [tuple(1.0 if b in (0, a) else -1.0 for b in range(4)) for a in range(4)]

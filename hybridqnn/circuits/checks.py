@@ -26,6 +26,13 @@ def as_count(value: Any, what: str, least: int = 1) -> int:
     return operator.index(value)
 
 
+def as_flag(value: Any, what: str, advice: str) -> bool:
+    """A number in a flag's place is most likely a wire, or a count of wires, as other toolkits take them."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{what} must be True or False, got {value!r}; {advice}")
+    return bool(value)
+
+
 def as_magnitude(value: Any, what: str, zero: bool = True) -> float:
     """A finite real number that is not negative, and without `zero` above 0."""
     number: Any = value.item() if getattr(value, "ndim", None) == 0 else value

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .checks import Wires, as_qubit_array, as_wires, check_close, check_fits, wire_count
+from .checks import Wires, as_flag, as_qubit_array, as_wires, check_close, check_fits, wire_count
 from .paulis import PauliSum
 from .states import as_ket, check_label
 
@@ -53,6 +53,7 @@ class Probabilities:
     log: bool
 
     def __init__(self, wires: Wires | None = None, log: bool = False) -> None:
+        log = as_flag(log, "Probabilities' log", "give several wires as a list")
         vars(self).update(wires=None if wires is None else as_wires(wires), log=log)
 
 

@@ -189,7 +189,7 @@ class PauliSum:
         return reduce(PauliSum.__mul__, [self] * count, PauliSum("I"))
 
     def __truediv__(self, divisor: float) -> PauliSum:
-        return self * (1 / divisor)
+        return self * (1 / as_scalar(divisor, "a divisor"))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PauliSum) and self._terms == other._terms

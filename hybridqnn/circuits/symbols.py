@@ -45,13 +45,13 @@ class Expression:
         return self
 
     def __sub__(self, other: Any) -> Scalar:
-        return self + -other
+        return self + -as_scalar(other) if is_scalar(other) else NotImplemented
 
     def __rsub__(self, other: Any) -> Scalar:
         return -self + other
 
     def __truediv__(self, other: Any) -> Scalar:
-        return self * (1 / other)
+        return self * (1 / as_double(other)) if is_scalar(other) else NotImplemented
 
     def __rtruediv__(self, other: Any) -> Scalar:
         return Call("reciprocal", (self,)) * other
@@ -194,6 +194,11 @@ def as_scalar(value: Any, what: str = "a constant") -> Scalar:
     return float(value)
 
 
+def as_double(value: Any, what: str = "a constant") -> Scalar:
+    """As `as_scalar`, but a number need not be finite."""
+    return float(value) if isinstance(value, Real) else as_scalar(value, what)
+
+
 def apply(name: str, value: Scalar) -> Scalar:
     """One of `FUNCTIONS`, of a number or of an expression."""
     return Call(name, (value,)) if isinstance(value, Expression) else float(getattr(np, name)(value))
@@ -222,4 +227,6 @@ def evaluate(value: Scalar, lookup: Callable[[Symbol], Any], library: Any = np) 
 
 
 def substitute(value: Scalar, replacements: Mapping[Symbol, Scalar]) -> Scalar:
+    if not isinstance(value, Expression):  # which may be an infinite time
+        return value
     return as_scalar(evaluate(value, replacements.__getitem__))

@@ -58,7 +58,7 @@ class AfterGate(Rule):
         self, channel: Channel, gates: str | Iterable[str] | None = None, wires: Wires | None = None
     ) -> None:
         if gates is not None:
-            names = [gates] if isinstance(gates, str) else gates
+            names = gates if isinstance(gates, Iterable) and not isinstance(gates, str) else [gates]
             gates = tuple(as_choice(name, GATE_NAMES, "each of AfterGate's gates") for name in names)
         wires = None if wires is None else as_wires(wires)
         vars(self).update(channel=_as_channel(channel), gates=gates, wires=wires)
