@@ -268,6 +268,27 @@ def test_weights_load_under_other_noise_but_not_into_another_circuit():
     assert not chain.weight.any()
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        lambda terms: {"measure": hq.TrainableObservable(terms)},
+        lambda terms: {"noise": hq.AtEnd(hq.PauliChannel(terms, trainable=True))},
+    ],
+    ids=["observable", "channel"],
+)
+def test_trained_coefficients_do_not_load_onto_other_pauli_strings(options):
+    saved, respelled, swapped = (
+        hq.QuantumLayer(hq.Circuit(2).ry(0.4, 0), **options(terms))
+        for terms in ({"X0 X1": 0.3, "Z0": 0.1}, {"X1 X0": 0.2, "Z0": 0.2}, {"Z0": 0.1, "X0 X1": 0.3})
+    )
+    respelled.load_state_dict(saved.state_dict())
+    close(respelled.state_dict(), saved.state_dict(), 0)
+    before = swapped()
+    with pytest.raises(RuntimeError, match="saved for the Pauli strings .'X0 X1', 'Z0'."):
+        swapped.load_state_dict(saved.state_dict())
+    assert torch.equal(swapped(), before)
+
+
 @pytest.mark.parametrize("wrapped", [lambda layer: layer, hq.ZeroNoiseExtrapolation])
 def test_weights_load_under_other_shots_but_not_under_another_hamiltonian(wrapped):
     def evolving(hamiltonian, shots):

@@ -11,10 +11,12 @@ import numpy as np
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from ..circuits.channels import PauliChannel
 from ..circuits.checks import Wires
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import LayerEnd
 from ..circuits.measurements import State, width
+from ..circuits.paulis import format_string, parse_string
 from ..circuits.symbols import symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
@@ -163,10 +165,19 @@ class Layer(nn.Module):
         """What stored weights belong to. A digest of its `repr` is kept in checkpoints, so it must not change."""
         raise NotImplementedError
 
+    def _pauli_strings(self) -> dict[str, list[str]]:
+        """For each parameter with an entry for each of some Pauli strings, those strings in order."""
+        return {
+            f"strengths.{i}": [format_string(parse_string(text)) for text in channel.strengths]
+            for i, channel in enumerate(self.strengths.channels)
+            if isinstance(channel, PauliChannel) and channel.n_trainable > 1
+        }
+
     def _signature(self) -> dict[str, Any]:
         digest = hashlib.sha256(repr(self._structure()).encode()).hexdigest()[:16]
         trained = zip(self.strengths.channels, self.strengths, strict=True)
-        return {"circuit": digest, "strengths": [f"{type(c).__name__}{list(p.shape)}" for c, p in trained]}
+        strengths = [f"{type(c).__name__}{list(p.shape)}" for c, p in trained]
+        return {"circuit": digest, "strengths": strengths, "strings": self._pauli_strings()}
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -175,17 +186,27 @@ class Layer(nn.Module):
 
     def _load_from_state_dict(self, state: dict, prefix: str, metadata: dict, *others: Any) -> None:
         mine, errors = self._signature(), others[-1]
-        if metadata.get("circuit", mine["circuit"]) != mine["circuit"]:
-            errors.append(
-                f"{prefix}weight was saved from a circuit with other gates, wires or symbols than that of "
-                f"{type(self).__name__}({self.extra_repr()})"
-            )
+        if misfit := self._misfit(metadata, mine):
+            errors.append(prefix + misfit)
             state.update(self.state_dict(prefix=prefix))  # loading goes on, and must change nothing
         elif metadata.get("strengths", mine["strengths"]) != mine["strengths"]:  # other noise keeps its own
             for key in [key for key in state if key.startswith(f"{prefix}strengths.")]:
                 del state[key]
             state.update(self.strengths.state_dict(prefix=f"{prefix}strengths."))
         super()._load_from_state_dict(state, prefix, metadata, *others)
+
+    def _misfit(self, saved: dict[str, Any], mine: dict[str, Any]) -> str | None:
+        """Why parameters of the right shape would mean something else here, given both signatures."""
+        if saved.get("circuit", mine["circuit"]) != mine["circuit"]:
+            return (
+                "weight was saved from a circuit with other gates, wires or symbols than that of "
+                f"{type(self).__name__}({self.extra_repr()})"
+            )
+        for name, strings in mine["strings"].items():
+            theirs = saved.get("strings", {}).get(name, strings)
+            if len(theirs) == len(strings) and theirs != strings:
+                return f"{name} was saved for the Pauli strings {theirs}, in that order, but has {strings}"
+        return None
 
 
 def _first_layers(circuit: Circuit) -> np.ndarray:

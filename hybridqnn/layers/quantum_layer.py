@@ -13,7 +13,7 @@ from ..circuits.checks import Wires, as_wires
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, GateOp
 from ..circuits.measurements import State, width
-from ..circuits.paulis import PauliSum
+from ..circuits.paulis import PauliSum, format_string
 from ..circuits.symbols import symbols_in
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
@@ -206,6 +206,11 @@ class QuantumLayer(Layer):
     def extra_repr(self) -> str:
         shots = f", shots={self._shots}" if self._shots else ""
         return f"{self._circuit!r}, n_outputs={self.n_outputs}, noise={list(self._noise)}{shots}"
+
+    def _pauli_strings(self) -> dict[str, list[str]]:
+        trained = enumerate(self.observables.trained)
+        strings = {f"observables.{i}": list(map(format_string, each.strings)) for i, each in trained}
+        return super()._pauli_strings() | strings
 
     def _structure(self) -> Any:
         circuit = self._circuit.origin or self._circuit
