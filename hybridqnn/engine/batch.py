@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..circuits.symbols import Scalar, evaluate
+from ..circuits.symbols import FUNCTIONS, Scalar, evaluate
+from .tape import SQRT_SLOPE_AT_ZERO
+
+
+def _sqrt(x: Tensor) -> Tensor:
+    return torch.where(x == 0, SQRT_SLOPE_AT_ZERO * x, torch.where(x == 0, 1.0, x).sqrt())
+
+
+IN_TORCH = SimpleNamespace(**{name: getattr(torch, name) for name in FUNCTIONS} | {"sqrt": _sqrt})
+"""The functions of an expression, with the slopes that the kernels give them."""
 
 
 class Batch(NamedTuple):
@@ -22,7 +32,7 @@ class Batch(NamedTuple):
     def value(self, scalar: Scalar) -> Tensor:
         """A number or an expression for each row, in float64, with shape (rows,) or (1,)."""
         columns = {"input": self.x, "weight": self.weight}
-        value = evaluate(scalar, lambda symbol: columns[symbol.kind][..., symbol.index].double(), torch)  # type: ignore[index]
+        value = evaluate(scalar, lambda symbol: columns[symbol.kind][..., symbol.index].double(), IN_TORCH)  # type: ignore[index]
         return (
             value.reshape(-1)
             if isinstance(value, Tensor)

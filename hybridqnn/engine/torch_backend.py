@@ -11,11 +11,11 @@ from torch import Tensor
 
 from ..circuits.symbols import FUNCTIONS
 from . import memory
-from .batch import take
+from .batch import IN_TORCH, take
 from .constants import constant
 from .program import Program
 from .schedule import ADVANCE, LEAST_SLOTS, SOURCE, SOURCE_GRADIENT, TARGET, backward_moves
-from .tape import IDENTITY, SQRT_SLOPE_AT_ZERO
+from .tape import IDENTITY
 
 
 class _Step(NamedTuple):
@@ -145,11 +145,7 @@ def _matrices(tables: _Tables, x: Tensor | None, weight: Tensor, dtype: torch.dt
 
 
 def _function(code: int, x: Tensor) -> Tensor:
-    if code == IDENTITY:
-        return x
-    if FUNCTIONS[code] == "sqrt":
-        return torch.where(x == 0, SQRT_SLOPE_AT_ZERO * x, torch.where(x == 0, 1.0, x).sqrt())
-    return getattr(torch, FUNCTIONS[code])(x)
+    return x if code == IDENTITY else getattr(IN_TORCH, FUNCTIONS[code])(x)
 
 
 def _tables(program: Program, device: torch.device) -> _Tables:
