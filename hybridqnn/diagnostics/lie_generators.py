@@ -29,6 +29,9 @@ def circuit_generators(circuit: Circuit) -> tuple[Terms, bool]:
     Gates that share a weight and commute into one place make one generator. Data gates count as generators
     where they cannot be moved to either end, so that the algebra holds for every input.
     """
+    amplitudes = (circuit.encoding and circuit.encoding.amplitudes) or ()
+    if any(symbol.kind == "weight" for value in amplitudes for symbol in symbols_in(value)):
+        raise ValueError("the Lie algebra is undefined, since a weight in amplitude_encode has no generator")
     parts = [part for op in circuit.instructions for part in _parts(op)]
     angles = [part.angle for part in parts if isinstance(part, _Factor)]
     terms = _from_start(parts, circuit.n_qubits)

@@ -183,3 +183,10 @@ def test_it_bounds_the_rank_on_random_circuits(seed):
 def test_what_has_no_answer_says_why(given, options, message):
     with pytest.raises(ValueError, match=message):
         lie_algebra_dimension(given, **options)
+
+
+def test_trainable_amplitudes_have_no_algebra():
+    circuit = hq.Circuit(2)
+    circuit.amplitude_encode(circuit.weights(4)).rx(circuit.weights(), 0)  # of rank 4, with one generator
+    with pytest.raises(ValueError, match="amplitude_encode"):
+        lie_algebra_dimension(circuit)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from models import assert_below, ising, one_qubit, random_layer, random_unitary
+from models import assert_below, ising, one_qubit, random_layer, random_state, random_unitary
 from torch.testing import assert_close
 
 import hybridqnn as hq
@@ -140,3 +140,15 @@ def test_ranks_state_their_tolerance():
     assert hq.epsilon_rank(spectra, 0).tolist() == [2, 2]
     with pytest.raises(ValueError, match="epsilon must be finite and at least 0, got nan"):
         hq.epsilon_rank(spectra, math.nan)
+
+
+@pytest.mark.parametrize(("state_rank", "expected"), [(1, 6), (2, 10), (4, 12)])
+def test_the_rounding_of_input_states_adds_no_direction(state_rank, expected):
+    """The unitary orbit of a state with r different eigenvalues above 0 has d² - r - (d - r)² dimensions."""
+    layer = hq.QuantumLayer(hq.Circuit(2).state_input().append(hq.templates.hardware_efficient(2, 6)))
+    exact = torch.tensor(np.stack([random_state(seed, 4, state_rank) for seed in SEEDS]))
+    weight, rounded = torch.arange(24.0).sqrt(), exact.to(torch.complex64)
+    assert hq.capacity_d1(layer, rounded, weight=weight) == expected
+    assert_close(
+        hq.qfim(layer, rounded, weight=weight), hq.qfim(layer, exact, weight=weight), rtol=0, atol=1e-6
+    )
