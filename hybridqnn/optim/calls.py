@@ -26,19 +26,20 @@ def weights_of(layer: Layer) -> list[Tensor]:
 
 
 class CallRecorder:
-    """Keeps the calls of a layer whose gradients are summed in its weights' `grad`, and no others.
+    """Keeps the calls of `layers`, which share their weights, whose gradients are summed in `grad`, and no others.
 
     A call counts once a backward pass has gone through its result and added to that sum. Validation never
     goes backward, and the diagnostics use `torch.autograd.grad`, which adds nothing.
     """
 
-    def __init__(self, layer: Layer) -> None:
-        self.layer, self.weights = layer, weights_of(layer)
+    def __init__(self, layers: list[Layer]) -> None:
+        self.layer, self.weights = layers[0], weights_of(layers[0])
         self._calls: list[Call] = []
         self._reached: list[Call] = []
         self._backward_pass = -1
+        unrelated = {id(each._result_hooks): each for each in layers}.values()  # twins share their hooks
         self._handles = [
-            layer.register_result_hook(self._after_call),
+            *(each.register_result_hook(self._after_call) for each in unrelated),
             *(each.register_post_accumulate_grad_hook(self._after_accumulation) for each in self.weights),
         ]
 

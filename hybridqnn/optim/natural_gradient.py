@@ -66,9 +66,7 @@ class NaturalGradient(torch.optim.Optimizer):
         model = _as_module(model)
         layers = trainable_layers(model).values()
         limits.FISHER_SIDE.check(max(len(each.weight) for each in layers))
-        self._recorders = [
-            CallRecorder(each) for each in {weights_of(each)[0]: each for each in layers}.values()
-        ]
+        self._recorders = [CallRecorder(group) for group in _sharing_weights(layers)]
         for recorder in self._recorders:
             weakref.finalize(self, recorder.close)
         weights = dict.fromkeys(each for recorder in self._recorders for each in recorder.weights)
@@ -129,6 +127,19 @@ def trainable_layers(model: nn.Module) -> dict[str, Layer]:
     if not layers:
         raise ValueError("the natural gradient needs a quantum layer with trainable weights, and found none")
     return layers
+
+
+def _sharing_weights(layers: Iterable[Layer]) -> list[list[Layer]]:
+    """The layers in groups that have the same weights, and so one metric."""
+    groups: dict[tuple[int, ...], list[Layer]] = {}
+    for layer in layers:
+        groups.setdefault(tuple(map(id, weights_of(layer))), []).append(layer)
+    if len(set().union(*groups)) < sum(map(len, groups)):
+        raise ValueError(
+            "two quantum layers share only some of their weights, which the natural gradient would step twice; "
+            "share all or none, or use another optimizer"
+        )
+    return list(groups.values())
 
 
 def _as_module(model: nn.Module | Iterable[nn.Module]) -> nn.Module:

@@ -159,6 +159,17 @@ def test_a_layer_that_shares_the_weights_counts_with_its_own_noise(metric):
     assert_close(used_metric(natural, layer), metric)
 
 
+def test_circuits_with_tied_weights_have_one_metric():
+    slow, fast = hq.Circuit(1), hq.Circuit(1)
+    first = hq.QuantumLayer(slow.rx(slow.weights(), 0), init=0.5).double()
+    second = hq.QuantumLayer(fast.rx(3 * fast.weights(), 0)).double()
+    second.weight = first.weight
+    optimizer = hq.NaturalGradient([first, first.noiseless(), second], lr=1.0, damping=1.0)
+    (first() + second()).sum().backward()
+    optimizer.step()
+    assert_close(first.weight, 0.5 - first.weight.grad / ((1 + 9) / 2 + 1))
+
+
 def test_chained_layers_each_get_their_own_metric():
     first = hq.QuantumLayer(hq.templates.hardware_efficient(2, 1, encoding="angle"), hq.State([0]))
     second = hq.QuantumLayer(hq.Circuit(1).state_input().append(hq.templates.strongly_entangling(1, 1)))
