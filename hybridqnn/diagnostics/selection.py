@@ -17,6 +17,8 @@ from ..circuits.checks import as_count
 from ..circuits.measurements import Hermitian, Projector, resolve
 from ..circuits.paulis import PauliSum
 from ..layers.quantum_layer import QuantumLayer
+from ..noise.readout import Readout
+from ..noise.rules import plain_rules
 from . import points
 from .costs import Cost, as_cost, cost_floor, measuring, usual_costs
 from .descent import descend
@@ -164,7 +166,11 @@ def _named(candidates: Any, target: Any) -> dict[str, Any]:
             )
         return usual_costs(target)
     if not isinstance(candidates, Mapping):
-        given = [candidates] if isinstance(candidates, str) else list(candidates)
+        given = (
+            [candidates]
+            if isinstance(candidates, str) or not isinstance(candidates, Iterable)
+            else candidates
+        )
         candidates = {
             each if isinstance(each, str) else f"{i}: {type(each).__name__}": each
             for i, each in enumerate(given)
@@ -180,7 +186,9 @@ def _scoring(layer: QuantumLayer, x: Tensor | None, target: Any) -> tuple[str, i
         return "target", 1, target
     is_energy = isinstance(target, PauliSum | Hermitian)
     measure = target if is_energy or isinstance(target, Projector) else Projector(target)
-    judge = points.exact(measuring(layer, resolve(measure, layer.n_qubits)))
+    # The target is a property of the state, which readout error does not change.
+    rules = [rule for rule in plain_rules(layer.circuit, layer.noise) if not isinstance(rule, Readout)]
+    judge = measuring(layer.with_shots(None).with_noise(rules), resolve(measure, layer.n_qubits))
     name, sign = ("energy", -1) if is_energy else ("fidelity", 1)
     return name, sign, lambda trained: judge(x, weight=trained.weight).mean()
 

@@ -145,3 +145,11 @@ def test_the_floor_counts_readout_error_and_trained_strengths():
     assert best.floor == pytest.approx((1 - 0.8 * 0.8) / 2) and best.cost == pytest.approx(
         best.floor, abs=1e-3
     )
+
+
+@pytest.mark.parametrize(("target", "best"), [("1", 0.9), (hq.PauliSum("Z0"), -0.8)])
+def test_the_target_of_a_single_candidate_is_free_of_readout_error(target, best):
+    noise = [DAMPING, hq.Readout(0.2, 0.2)]
+    layer = hq.QuantumLayer(hq.templates.hardware_efficient(1, 1), noise=noise)
+    ranking = hq.rank_observables(layer, hq.Projector("1"), target=target, steps=150, n_starts=1, n_samples=2)
+    assert ranking.best.score == pytest.approx(best, abs=1e-4)
