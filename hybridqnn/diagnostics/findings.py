@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
 from ..circuits.instructions import ChannelOp, GateOp, LayerEnd
+from ..circuits.measurements import State
+from ..circuits.steps import does_nothing
+from ..circuits.symbols import Scalar, Symbol
 from ..layers.base import Layer
 from ..noise.readout import Readout
 from ..noise.rules import plain_rules
@@ -143,10 +146,25 @@ class Diagnosis:
 
 def noise_in_words(layer: Layer) -> str:
     """The different channels and any readout error, or their number; empty if there is no noise."""
-    ops = (op for op in layer.noisy_circuit.instructions if isinstance(op, ChannelOp))
+    ops = (op for op in _channels_now(layer) if not all(map(does_nothing, op.steps())))
     readouts = (rule for rule in plain_rules(layer.circuit, layer.noise) if isinstance(rule, Readout))
     names = list(dict.fromkeys([*map(str, ops), *("readout error" for _ in readouts)]))
     return " and ".join(names) if len(names) < 3 else f"{len(names)} different channels"
+
+
+def _channels_now(layer: Layer) -> Iterator[ChannelOp]:
+    """With the strengths as trained, where `noisy_circuit` shows the first ones."""
+    circuit = layer.strengths.bind(layer.noisy_circuit)
+    trained = [value for each in layer.strengths for value in each.flatten().tolist()]
+
+    def now(value: Scalar) -> Scalar:
+        if isinstance(value, Symbol) and value.kind == "weight" and value.index >= circuit.n_weights:
+            return trained[value.index - circuit.n_weights]
+        return value
+
+    for op in circuit.instructions:
+        if isinstance(op, ChannelOp):
+            yield replace(op, parameters=tuple(map(now, op.parameters)))
 
 
 def _circuit(layer: Layer) -> str:
@@ -214,7 +232,9 @@ def _gradient(resolution: Resolution, found: Diagnosis) -> str:
 def _shots(resolution: Resolution, found: Diagnosis) -> str:
     needed = resolution.per_weight[~resolution.per_weight.isnan()]
     if math.isnan(resolution.shots):
-        return "Not measured: the layer returns a state, which shots do not give."
+        if isinstance(found.layer.measurements[0], State):
+            return "Not measured: the layer returns a state, which shots do not give."
+        return "Not measured: no weight that moves this cost drives a gate, so there is nothing to shift."
     if not len(needed):
         return f"No number is enough: 0 of {len(resolution.per_weight)} weights move this cost."
     samples = resolution.variance.n_samples * found.n_inputs

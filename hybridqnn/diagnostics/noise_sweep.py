@@ -9,12 +9,12 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from ..circuits.instructions import ChannelOp
 from ..layers.base import Layer
 from ..layers.quantum_layer import QuantumLayer
 from ..layers.stand_in import running_as
 from ..noise.rules import Noise
 from ..noise.scaled import Scaled, as_factors
-from .findings import noise_in_words
 
 Score = TypeVar("Score")
 
@@ -53,4 +53,5 @@ def noise_sweep(
 
 def has_noise(layer: Layer) -> bool:
     """Whether it has rules, or channels placed by hand."""
-    return bool(layer.noise) or (isinstance(layer, QuantumLayer) and bool(noise_in_words(layer)))
+    placed = layer.circuit.instructions if isinstance(layer, QuantumLayer) else []
+    return bool(layer.noise) or any(isinstance(op, ChannelOp) for op in placed)

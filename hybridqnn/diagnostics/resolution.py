@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,8 +36,9 @@ class Resolution:
     """The gradient's `variance` over random weights, and the shots at which its sampling noise is as large.
 
     Shots count for each shifted circuit, basis and input. `per_weight` has shape (M,), and is NaN for a weight
-    that does not move the cost even without noise. `shots` is the median over the others: with that many, half
-    of them are resolved. A gradient takes `n_circuits` shifted circuits for each input and basis.
+    that does not move the cost even without noise, or that drives no gate. `shots` is the median over the others:
+    with that many, half of them are resolved. A gradient takes `n_circuits` shifted circuits for each input and
+    basis.
     """
 
     variance: GradientVariance
@@ -55,6 +57,12 @@ def gradient_resolution(
     compared between costs. It is NaN for a `State`. Measurements on more than 10 wires are sampled in groups of
     4 wires, which leaves out the correlation between the groups. The arguments are those of `gradient_variance`.
     """
+    seed = as_count(seed, "seed", least=0)
+    with differentiable(), own_randomness(layer, seed + 1):  # not the stream that draws the weights
+        return _resolution(layer, x, loss, n_samples, seed)
+
+
+def _resolution(layer: Layer, x: Any, loss: Loss | None, n_samples: int, seed: int) -> Resolution:
     x, loss = (
         points.inputs(layer, x),
         layer.mean_measurement if loss is None else points.in_precision(loss, layer),
@@ -73,7 +81,11 @@ def gradient_resolution(
     noise, n_rotations = _shift_noise(layer, x, weights, angles, errors)
     moving = is_moved(cost_gradients(layer.noiseless(), x, loss, weights[:4])[0])
     needed = (noise.cpu() / variance.per_weight).where(variance.per_weight > 0, math.inf)
-    shots = needed[moving].median().item() if moving.any() else math.inf
+    shifted = {each.index for angle in angles for each in symbols_in(angle) if each.kind == "weight"}
+    needed[[index not in shifted for index in range(len(needed))]] = (
+        math.nan
+    )  # an amplitude has no shift rule
+    shots = needed[moving].nanmedian().item() if moving.any() else math.inf
     return Resolution(variance, needed.where(moving, math.nan), shots, 2 * n_rotations)
 
 
@@ -129,6 +141,9 @@ def _shift_noise(
     """The variance of each one-shot estimate from the squared `errors` of all rows, and the rotations to shift."""
     total, count, error = torch.zeros_like(weights[0]), 0, errors.sum()
     batch, _ = layer.batch(x, points.beside(layer, x, weights))
+    is_mixed = any(len({symbol.kind for symbol in symbols_in(angle)}) > 1 for angle in angles)
+    if is_mixed and not isinstance(layer, QuantumLayer):
+        batch = batch._replace(x=_circuit_inputs(layer, x, weights))
     with differentiable():
         batch = batch._replace(weight=batch.weight.detach().clone().requires_grad_())
         for angle in angles:
@@ -141,3 +156,21 @@ def _shift_noise(
                 total += errors @ slopes[:, : len(total)] ** 2
                 count += 1
     return total / (2 * len(weights)), count
+
+
+def _circuit_inputs(layer: Layer, x: Tensor | None, weights: Tensor) -> Tensor:
+    """Those of a wrapped module's circuit, for each row of `weights` with each input.
+
+    That circuit's angles are tangents at the weights in use, so its inputs move unless the angles are linear.
+    """
+    probe = copy.deepcopy(layer)
+
+    def at(weight: Tensor) -> Any:
+        for name, value in probe.parameters_from(weight).items():
+            probe.get_parameter(name).data.copy_(value)
+        return probe.circuit_inputs(x)
+
+    found = [at(weight) for weight in weights[:4]]
+    if all(torch.allclose(each, found[0]) for each in found):
+        return found[0].repeat(len(weights), 1)
+    return torch.cat([*found, *map(at, weights[4:])])

@@ -114,11 +114,7 @@ def _spectrum(axes: Axes, spectra: Spectra) -> None:
 
 def _variances(axes: Axes, resolution: Resolution, layers: np.ndarray) -> None:
     variances = resolution.variance.per_weight.numpy()
-    idle = (
-        resolution.per_weight.isnan().numpy()
-        if resolution.n_circuits
-        else variances <= 1e-22 * variances.max()
-    )
+    idle = resolution.per_weight.isnan().numpy() & (variances <= 1e-22 * variances.max())
     shown = ~idle & (variances > 0)
     index = np.arange(len(variances))
     axes.scatter(index[shown], variances[shown], 18, [COLORS[depth % 2] for depth in layers[shown]])

@@ -1,5 +1,6 @@
 """Every diagnostic gives the same for a TorchQuantum module as for its circuit written here."""
 
+import numpy as np
 import pytest
 import torch
 import torchquantum as tq
@@ -52,3 +53,35 @@ def test_the_same_numbers(name):
     ours = hq.QuantumLayer(hq.templates.hardware_efficient(2, 3, encoding="angle"), noise=NOISE)
     expected = DIAGNOSTICS[name](at(ours, range(1, 13)).float())
     assert_close(DIAGNOSTICS[name](from_torchquantum(Model(), NOISE)), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "angle", [lambda w, x, sin: w * x, lambda w, x, sin: w + x, lambda w, x, sin: sin(w)]
+)
+def test_the_shots_for_an_angle_that_is_a_formula(angle):
+    class Formula(Model):
+        def __init__(self):
+            super().__init__()
+            self.angles = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+
+        def forward(self, device, x):
+            device.ry(0, x[:, 0])
+            device.rx(0, angle(self.angles[0], x[:, 1], torch.sin))
+            device.ry(1, self.angles[1])
+            device.cz([0, 1])
+
+    circuit = hq.Circuit(2)
+    x, w = circuit.inputs(2), circuit.weights(2)
+    circuit.ry(x[0], 0).rx(angle(w[0], x[1], np.sin), 0).ry(w[1], 1).cz(0, 1)
+    ours, theirs = (
+        hq.gradient_resolution(layer, X, n_samples=8).per_weight
+        for layer in (hq.QuantumLayer(circuit, noise=NOISE), from_torchquantum(Formula(), NOISE))
+    )
+    assert_close(theirs, ours, rtol=1e-3, atol=0)
+
+
+def test_the_natural_gradient_refuses_weights_that_are_shared_in_part():
+    first, second = Model(), Model()
+    second.angles, second.extra = first.angles, torch.nn.Parameter(torch.ones(1))
+    with pytest.raises(ValueError, match="share only some"):
+        hq.NaturalGradient([from_torchquantum(first), from_torchquantum(second)])

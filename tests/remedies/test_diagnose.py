@@ -181,3 +181,28 @@ def test_the_numbers_leave_out_shots_that_cannot_be_measured():
     layer = hq.QuantumLayer(hq.templates.hardware_efficient(1, 1), hq.State())
     numbers = hq.diagnose(layer, n_samples=4).numbers()
     assert "gradient_variance" in numbers and "shots_needed" not in numbers
+
+
+def test_the_report_names_the_strength_as_trained():
+    circuit = one_rotation(0).circuit
+    layer = hq.QuantumLayer(circuit, "Z0", hq.AfterLayer(hq.Depolarizing(0.01, trainable=True)))
+    layer.strengths[0].data.fill_(0.25)
+    report = str(hq.diagnose(layer, shots=20, n_samples=50, seconds=600))
+    assert "Noise: Depolarizing(0.25)" in report and "×Depolarizing(0.25)" in report
+
+
+def test_a_strength_of_zero_is_tried_like_no_noise():
+    zero, none = (
+        hq.diagnose(layer, shots=20, n_samples=50, seconds=600).noise_limit
+        for layer in (one_rotation(0.0), one_rotation(0.0).noiseless())
+    )
+    assert zero.trial == "AfterLayer" and zero.limit.lost == pytest.approx(none.limit.lost)
+
+
+def test_weights_that_drive_no_gate_stay_out_of_the_median():
+    circuit = hq.Circuit(1)
+    circuit.amplitude_encode(circuit.weights(2))
+    found = hq.diagnose(hq.QuantumLayer(circuit), n_samples=4, seconds=600)
+    assert "nothing to shift" in dict(found._statements())["Shots"] and "shots_needed" not in found.numbers()
+    found = hq.gradient_resolution(hq.QuantumLayer(circuit.ry(circuit.weights(), 0)))
+    assert found.per_weight[:2].isnan().all() and found.shots == found.per_weight[2] > 0
