@@ -18,7 +18,7 @@ from ..layers.base import Layer
 from ..noise.readout import confusions
 from ..noise.rules import plain_rules
 from . import points
-from .gradients import differentiable
+from .gradients import differentiable, own_randomness
 from .qfim import CUTOFF
 
 _PIECE = 1 << 21
@@ -95,7 +95,7 @@ def _of_bit_strings(layer: Layer, x: Any, weight: Tensor, wires: Wires | None) -
 
 def _of_outputs(layer: Layer, x: Any, weight: Any, probabilities: Callable[[Tensor], Tensor]) -> Tensor:
     """One backward pass for each outcome, each over the whole batch."""
-    with differentiable():
+    with differentiable(), own_randomness(layer, 0):
         x, weight = points.own_weights(layer, x, weight)
         *leading, count = weight.shape
         outputs = points.in_float64(points.exact(layer))(x, weight=weight)

@@ -16,7 +16,7 @@ from ..circuits.measurements import State
 from ..free_memory import require
 from ..layers.base import Layer
 from . import points
-from .gradients import map_rows
+from .gradients import map_rows, own_randomness
 
 FLAT_SLOPE = 0.01
 """The ground is flat where the cost changes by less than this for each radian."""
@@ -119,7 +119,8 @@ def cost_landscape(
     width = len(plane.center) + layer.n_outputs ** (1 + isinstance(layer.measurements[0], State))
     grid = plane.weights.to(layer.weight).view(n_points**2, *(1,) * len(leading), -1)
     pieces = grid.split(max(1, _ENTRIES // (width * max(1, math.prod(leading)))))
-    costs = [map_rows(loss or layer.mean_measurement, layer(x, weight=piece)) for piece in pieces]
+    with own_randomness(layer, seed):
+        costs = [map_rows(loss or layer.mean_measurement, layer(x, weight=piece)) for piece in pieces]
     return Landscape.of(plane, torch.cat(costs))
 
 

@@ -81,6 +81,7 @@ def gradient_variance_scaling(
     values, seed = limits.SCAN.listed(values), as_count(seed, "seed", least=0)
     if len(set(values)) < 2 or not all(isinstance(v, Real) and math.isfinite(v) for v in values):
         raise ValueError(f"a decay rate needs at least 2 different values, all finite, got {values}")
+    n_samples = as_count(n_samples, "n_samples", least=3)  # two give no standard error to weight the fit by
     variances = []
     for value, own_seed in zip(values, np.random.SeedSequence(seed).generate_state(len(values)), strict=True):
         layer = build(value)

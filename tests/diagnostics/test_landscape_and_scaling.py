@@ -139,3 +139,27 @@ def test_figures_show_the_numbers(tmp_path):
     figure.savefig(tmp_path / "landscape.png")
     axes = plot_decay(hq.fit_decay([0, 1], [1, math.exp(-2)], [0.1, 0.01]), "qubits").axes[0]
     assert axes.get_yscale() == "log" and "rate 2 ±" in axes.get_legend().get_texts()[0].get_text()
+
+
+@pytest.mark.parametrize(
+    "measure",
+    [
+        lambda layer, head: hq.cost_landscape(layer, loss=head, n_points=3).costs,
+        lambda layer, head: hq.gradient_resolution(layer, loss=head, n_samples=8).variance.per_weight,
+        lambda layer, head: hq.classical_fisher(layer, probabilities=lambda z: head(z).softmax(-1)),
+    ],
+)
+def test_dropout_has_its_own_randomness_also_in_a_validation_loop(measure):
+    layer, head = hq.QuantumLayer(hq.templates.hardware_efficient(2, 1)), torch.nn.Dropout(0.5)
+    state = torch.get_rng_state()
+    first = measure(layer, head)
+    with torch.inference_mode():
+        assert torch.equal(measure(layer, head), first)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_two_draws_are_too_few_for_a_decay():
+    with pytest.raises(ValueError, match="n_samples"):
+        hq.gradient_variance_scaling(
+            lambda n: hq.QuantumLayer(hq.templates.hardware_efficient(n, 1)), [1, 2], n_samples=2
+        )
