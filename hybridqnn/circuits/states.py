@@ -29,6 +29,9 @@ BLOCH = {
 }
 """The expectation values of I, X, Y and Z in each labelled state."""
 
+_SINGLE_ROUNDING = 4 * torch.finfo(torch.float32).eps
+"""How large a zero eigenvalue of a state in single precision may come out, beside the largest."""
+
 
 def check_label(label: str, n_wires: int | None) -> None:
     if not label or set(label) - set(KETS):
@@ -51,7 +54,18 @@ def as_density_matrix(value: Any, what: str) -> np.ndarray:
     check_close(trace, 1.0, f"{what} has trace {trace:.6g}, not 1")
     if (lowest := np.linalg.eigvalsh(matrix)[0]) < -TOLERANCE:
         raise ValueError(f"{what} has the eigenvalue {lowest:.3g}; a density matrix has none below 0")
-    return (matrix + matrix.conj().T) / (2 * trace)
+    if getattr(value, "dtype", None) in (np.float32, np.complex64, torch.float32, torch.complex64):
+        matrix = in_double(torch.tensor(matrix, dtype=torch.complex64)).numpy()
+    return (matrix + matrix.conj().T) / (2 * np.trace(matrix).real)
+
+
+def in_double(states: torch.Tensor) -> torch.Tensor:
+    """Density matrices without the eigenvalues that single precision gave them, which add to the QFIM's rank."""
+    if states.real.dtype is torch.float64:
+        return states
+    values, vectors = torch.linalg.eigh(states.to(torch.complex128))
+    values = values.where(values > _SINGLE_ROUNDING * values[..., -1:], 0)
+    return (vectors * values[..., None, :]) @ vectors.mH
 
 
 def as_constant_state(value: Any, what: str) -> str | np.ndarray:

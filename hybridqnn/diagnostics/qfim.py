@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..circuits import limits
 from ..circuits.checks import Wires, as_choice
+from ..circuits.states import in_double
 from ..engine import memory, real_form
 from ..engine.batch import Batch
 from ..engine.simulation import Derivatives
@@ -23,8 +24,6 @@ CUTOFF = 1e-14
 _ADVICE = "use fewer inputs, weights or qubits, or wires= for a reduced state"
 _PIECE = 1 << 18
 """Entries to work on at a time, so that the tangents stay in cache between the matrix products."""
-_SINGLE_ROUNDING = 4 * torch.finfo(torch.float32).eps
-"""How large a zero eigenvalue of a state in single precision may come out, beside the largest."""
 
 
 class Cost(NamedTuple):
@@ -66,7 +65,7 @@ def qfim(
     for first in range(0, batch.rows if count else 0, length):
         piece = batch.piece(range(first, min(first + length, batch.rows)))
         if piece.states is not None and isinstance(layer, QuantumLayer):  # else they hold a module's input
-            piece = piece._replace(states=_in_double(piece.states))
+            piece = piece._replace(states=in_double(piece.states))
         layer.check_finite(batch, states := derivatives.states(piece))
         tangents = derivatives.tangents(piece, "x" if wrt == "input" else wrt, range(count))
         scores = _scores(derivatives, states, tangents, cutoff)
@@ -96,15 +95,6 @@ def _count(layer: Layer, wrt: str) -> int:
     if layer.input_shape is None or len(layer.input_shape) > 1:
         raise ValueError("wrt='input' needs a circuit that declares inputs with circuit.inputs")
     return limits.FISHER_SIDE.check(layer.input_shape[0])
-
-
-def _in_double(states: Tensor) -> Tensor:
-    """Input states without the eigenvalues that rounding gave them, which would add directions to F."""
-    if states.real.dtype is torch.float64:
-        return states
-    values, vectors = torch.linalg.eigh(states.to(torch.complex128))
-    values = values.where(values > _SINGLE_ROUNDING * values[..., -1:], 0)
-    return (vectors * values[..., None, :]) @ vectors.mH
 
 
 def _scores(derivatives: Derivatives, states: Tensor, tangents: Tensor, cutoff: float) -> Tensor:

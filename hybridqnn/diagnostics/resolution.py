@@ -82,9 +82,8 @@ def _resolution(layer: Layer, x: Any, loss: Loss | None, n_samples: int, seed: i
     moving = is_moved(cost_gradients(layer.noiseless(), x, loss, weights[:4])[0])
     needed = (noise.cpu() / variance.per_weight).where(variance.per_weight > 0, math.inf)
     shifted = {each.index for angle in angles for each in symbols_in(angle) if each.kind == "weight"}
-    needed[[index not in shifted for index in range(len(needed))]] = (
-        math.nan
-    )  # an amplitude has no shift rule
+    # An amplitude has no shift rule.
+    needed[[index not in shifted for index in range(len(needed))]] = math.nan
     shots = needed[moving].nanmedian().item() if moving.any() else math.inf
     return Resolution(variance, needed.where(moving, math.nan), shots, 2 * n_rotations)
 

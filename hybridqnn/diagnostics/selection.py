@@ -166,11 +166,8 @@ def _named(candidates: Any, target: Any) -> dict[str, Any]:
             )
         return usual_costs(target)
     if not isinstance(candidates, Mapping):
-        given = (
-            [candidates]
-            if isinstance(candidates, str) or not isinstance(candidates, Iterable)
-            else candidates
-        )
+        is_list = isinstance(candidates, Iterable) and not isinstance(candidates, str)
+        given = candidates if is_list else [candidates]
         candidates = {
             each if isinstance(each, str) else f"{i}: {type(each).__name__}": each
             for i, each in enumerate(given)

@@ -152,3 +152,9 @@ def test_the_rounding_of_input_states_adds_no_direction(state_rank, expected):
     assert_close(
         hq.qfim(layer, rounded, weight=weight), hq.qfim(layer, exact, weight=weight), rtol=0, atol=1e-6
     )
+
+
+def test_the_rounding_of_an_initial_state_adds_no_direction():
+    circuit = hq.Circuit(2, random_state(0, 4, 1).astype(np.complex64))
+    layer = hq.QuantumLayer(circuit.append(hq.templates.hardware_efficient(2, 6)))
+    assert hq.capacity_d1(layer, weight=torch.arange(24.0).sqrt()) == 6
