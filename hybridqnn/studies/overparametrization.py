@@ -91,7 +91,7 @@ class Overparametrization(Paper):
         ):
             yield Job(ising_algebra, {"qubits": qubits})
             for layers in range(self.layers, 0, -1):
-                if layers <= 10 or layers % 4 == 0:
+                if layers <= 10 or layers % 4 == 0 or layers == self.layers:
                     yield Job(ising_training, {"qubits": qubits, "p": p, "layers": layers} | adam)
 
     def _capacity(self) -> Iterator[Job]:

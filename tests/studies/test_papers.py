@@ -97,6 +97,11 @@ def test_training_succeeds_only_from_the_depth_where_the_rank_saturates():
     assert min(deep["excess"]) > -1e-12
 
 
+def test_the_depth_that_is_asked_for_is_trained():
+    jobs = Overparametrization(experiments="depth", layers=15).jobs(Path())
+    assert {job.settings["layers"] for job in jobs if "layers" in job.settings} == {*range(1, 11), 12, 15}
+
+
 def test_a_known_decay_rate_is_recovered():
     points = pd.DataFrame({"p": 0.05, "layers": [2, 4, 9]})
     means = 7 * np.exp(-3 * 0.05 * np.array([5, 9, 19]))
