@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +26,24 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def describe(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def releases(*packages: str) -> dict[str, str]:
+    """Of those that are installed. A build's tag, as in 2.6.0+cpu, may differ between a cluster's machines."""
+    found = {}
+    for name in packages:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name).partition("+")[0]
+    return found
+
+
 def _version() -> str:
-    """With a digest of the code that computes, since installs from different commits share a version number."""
+    """With a digest of the code that computes, since installs from different commits share a version number.
+
+    The libraries count too: their random streams, optimizers and data sets change between releases.
+    """
     root = Path(__file__).parents[1]
     files = {path.relative_to(root).as_posix(): path for path in root.rglob("[!.]*.py")}
     code = {
@@ -33,7 +51,8 @@ def _version() -> str:
         for name, path in files.items()
         if not name.startswith(("cli/", "plots/"))
     }
-    return f"{__version__}+{digest(code)}"
+    libraries = releases("torch", "lightning", "numpy", "scipy", "scikit-learn")
+    return f"{__version__}+{digest(code)} ({describe(libraries)})"
 
 
 VERSION = _version()
@@ -83,7 +102,3 @@ class Store:
 
     def _path(self, job: Job) -> Path:
         return self.folder / f"{job.key}.json"
-
-
-def describe(settings: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in settings.items())

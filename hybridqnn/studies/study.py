@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ class Study:
         if workers is not None and scheduler is not None:
             raise ValueError(f"give workers or a scheduler, not both: got {workers} and {scheduler}")
         workers = None if workers is None else as_count(workers, "workers", least=0)
-        folder = Path(out or self.out, self.name).expanduser().absolute()
+        folder = Path(os.path.expandvars(Path(out or self.out, self.name))).expanduser().absolute()
         jobs, store = self.jobs(folder), Store(folder / "points")
         distinct = {job.key: job for job in jobs}
         report = Report(folder, {"options": self.options(), "points": digest(list(distinct))})

@@ -55,12 +55,16 @@ def outcomes(jobs: Sequence[Job], workers: int | None, scheduler: str | None) ->
 
 def attempt(job: Job) -> Result | Failure:
     """The job's result as it will read back from disk, or why there is none."""
+    dtype = torch.get_default_dtype()
     try:
+        torch.set_default_dtype(torch.float32)  # the caller's choice is in no key, and not in other processes
         if job.version != VERSION:
             raise RuntimeError(f"this worker has hybridqnn {VERSION}, and the job needs {job.version}")
         return json.loads(json.dumps(job.function(**job.settings, **job.context)))
     except Exception as error:
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc(), full_disk(error))
+    finally:
+        torch.set_default_dtype(dtype)
 
 
 def _on_processes(jobs: Sequence[Job], count: int, threads: int) -> Outcomes:
