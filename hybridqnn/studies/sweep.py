@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import itertools
 import json
 import math
@@ -17,8 +18,9 @@ from ..circuits.checks import as_choice, as_count
 from ..plots.sweep import mean_and_spread
 from .jobs import Job, Result, describe
 from .report import Report
+from .sources import code_digests
 from .study import Study
-from .trainings import code_digests, file_digests, full_config, loggable, train
+from .trainings import check_used, device_releases, file_digests, full_config, loggable, setting, train
 from .workers import Failure
 
 MAX_RUNS = 10_000
@@ -42,8 +44,11 @@ class Sweep(Study):
         seeds: Iterable[int] | None = None,
         metrics: Sequence[str] = (),
     ) -> None:
-        self.args, self.metrics = [str(arg) for arg in args], list(metrics)
+        self.args = [str(arg) for arg in args]
+        self.metrics = [metrics] if isinstance(metrics, str) else list(dict.fromkeys(metrics))
         self.grid = {key: _as_values(key, values) for key, values in (grid or {}).items()}
+        if len({key.replace("init_args.", "") for key in self.grid}) < len(self.grid):
+            raise ValueError(f"two of the grid's keys name the same setting: {', '.join(self.grid)}")
         self.seeds = None if seeds is None else _as_values("seeds", seeds)
         if (size := math.prod(map(len, self.grid.values())) * len(self.seeds or [0])) > MAX_RUNS:
             raise ValueError(f"a sweep takes at most {MAX_RUNS} runs, got {size}")
@@ -62,10 +67,17 @@ class Sweep(Study):
                     as_choice(metric, names, "each of metrics")
 
     def _add_point(self, point: dict[str, Any]) -> None:
-        config = full_config([*self.args, *(f"--{key}={value}" for key, value in point.items())])
-        trainer, inputs = config["trainer"], {"files": file_digests(config), "code": code_digests(config)}
+        config = full_config(_arguments(self.args, point))
+        for key in point:
+            check_used(config, key)
+        trainer = config["trainer"]
         self.name, self.out = f"{trainer.pop('name')}-sweep", trainer.pop("default_root_dir")
         del trainer["enable_progress_bar"]
+        inputs = {
+            "files": file_digests(config),
+            "code": code_digests(config),
+            "packages": device_releases(config),
+        }
         for seed in self.seeds or [config["seed_everything"]]:
             row = point | {"seed": as_count(seed, "a sweep's seed", least=0)}
             job = Job(train, {"config": config | {"seed_everything": seed}, **inputs}, label=describe(row))
@@ -88,26 +100,46 @@ class Sweep(Study):
         if missing := [name for name in self.metrics if name not in logged]:
             warnings.warn(f"the first run logged no {missing[0]!r}, only {', '.join(logged)}", stacklevel=1)
 
+    def _is_text(self, key: str) -> bool:
+        """A column has one type. A grid may hold null beside numbers, or 1 batch beside a share of 1.0."""
+        runs = self._runs.values()
+        kinds = {type(setting(job.settings["config"], key)) for _, job in runs}
+        return {int, float} <= kinds or any(isinstance(row[key], str) for row, _ in runs)
+
     def write(self, results: dict[Job, Result | Failure], report: Report) -> None:
         rows, scores, notes = [], [], []
-        # A column of TensorBoard's table has one type, and a grid may hold both null and numbers.
-        texts = {key for row, _ in self._runs.values() for key in row if isinstance(row[key], str)}
+        texts = set(filter(self._is_text, self.grid))
         for job, result in results.items():
-            rows.append(self._runs[job.key][0])
+            row = self._runs[job.key][0]
+            rows.append(row | {key: str(row[key]) for key in texts})
             scores.append({} if isinstance(result, Failure) else result)
             notes.append({"error": result.error if isinstance(result, Failure) else None, "run": job.key})
             if scores[-1]:
-                report.hparams(job.key, rows[-1] | {key: str(rows[-1][key]) for key in texts}, scores[-1])
+                report.hparams(job.key, rows[-1], scores[-1])
         metrics = pd.DataFrame(scores).sort_index(axis=1).rename(columns=_distinct_name)
         table = pd.concat([pd.DataFrame(rows), metrics, pd.DataFrame(notes)], axis=1)
         report.table("results", table)
         if len(metrics.columns):
             shown = [as_choice(name, list(metrics), "each of metrics") for name in self.metrics]
             shown = shown or [name for name in metrics if name.startswith(("val", "test"))] or list(metrics)
-            keys = list(self.grid) or ["seed"]
-            report.figure("results", mean_and_spread(table, keys, shown))
-            groups = table.groupby(list(self.grid) or (lambda _: "all seeds"), sort=False)[shown]
-            report.summary = groups.agg(["mean", "std"]).to_string(float_format="{:.4g}".format)
+            points = [table[key] for key in self.grid] or [pd.Series("all seeds", table.index)]
+            # A mean over only the seeds that neither failed nor diverged would flatter the point.
+            whole = table[shown].where(table[shown].notna().groupby(points, dropna=False).transform("all"))
+            drawn = table.assign(**whole) if self.grid else table
+            report.figure("results", mean_and_spread(drawn, list(self.grid) or ["seed"], shown))
+            summary = whole.groupby(points, sort=False).agg(["mean", "std"])
+            report.summary = summary.to_string(float_format="{:.4g}".format)
+
+
+def _arguments(args: list[str], point: dict[str, Any]) -> list[str]:
+    """Later arguments win, so a config file in the grid goes after the other files and before the options."""
+    options = [f"--{key}={value}" for key, value in point.items() if key != "config"]
+    if "config" not in point:
+        return [*args, *options]
+    finder = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    finder.add_argument("--config", "-c", action="append", default=[])
+    found, others = finder.parse_known_args(args)
+    return [*(f"--config={each}" for each in (*found.config, point["config"])), *others, *options]
 
 
 def _as_values(key: str, values: Any) -> list[Any]:

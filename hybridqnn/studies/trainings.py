@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import inspect
 import json
 import os
 import pkgutil
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import chdir, nullcontext
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +16,8 @@ from torch.utils._pytree import tree_leaves
 
 from ..training.run import Run, quietly
 from ..training.tasks import Task
-from .jobs import Result, digest
-
-_LIBRARIES = ("hybridqnn", "torch", "lightning")
+from .jobs import Result, releases
+from .sources import code_digest
 
 
 class _Parsed(Run):
@@ -55,25 +51,26 @@ def file_digests(config: dict[str, Any]) -> dict[str, str]:
     return digests
 
 
-def code_digests(config: Any) -> dict[str, str]:
-    """The modules of the user's own classes: after an edit, it is another run."""
-    modules = (pkgutil.resolve_name(name).__module__ for name in _class_paths(config))
-    return {name: _source_digest(name) for name in modules if name.partition(".")[0] not in _LIBRARIES}
+def device_releases(config: dict[str, Any]) -> dict[str, str]:
+    """On a `backend`, Qiskit's release decides the transpiled circuit and the calibration."""
+    on_device = config["model"].get("init_args", {}).get("backend")
+    return releases("qiskit", "qiskit-aer", "qiskit-ibm-runtime") if on_device else {}
 
 
-def _class_paths(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and "class_path" in value:
-        yield value["class_path"]
-    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _class_paths(each)
+def setting(config: Any, key: str) -> Any:
+    """What a key of the command line came to, or None if it names no single setting."""
+    for part in key.split("."):
+        config = (config | config.get("init_args", {})).get(part) if isinstance(config, dict) else None
+    return config
 
 
-@cache  # a process goes on with the code that it loaded, whatever happens to the file
-def _source_digest(module: str) -> str:
-    try:
-        return digest(inspect.getsource(sys.modules[module]))
-    except (OSError, TypeError):  # typed into a notebook
-        return ""
+def check_used(config: dict[str, Any], key: str) -> None:
+    """Equal runs would be labelled with different step sizes."""
+    name = key.replace("init_args.", "")
+    is_ours = config["model"]["class_path"].startswith("hybridqnn.")
+    if is_ours and config.get("optimizer") and name in ("model.lr", "model.weight_decay"):
+        instead = name.replace("model", "optimizer")
+        raise ValueError(f"{key} has no effect beside an optimizer section; sweep {instead}")
 
 
 def loggable(config: dict[str, Any]) -> set[str] | None:
@@ -90,7 +87,12 @@ def loggable(config: dict[str, Any]) -> set[str] | None:
 
 
 def train(
-    config: dict[str, Any], files: dict[str, str], code: dict[str, str], folder: str, cwd: str
+    config: dict[str, Any],
+    files: dict[str, str],
+    code: dict[str, str],
+    packages: dict[str, str],
+    folder: str,
+    cwd: str,
 ) -> Result:
     """Fit and test, going on from the last epoch that an earlier attempt saved under `folder`."""
     place = {"default_root_dir": folder, "name": "", "enable_progress_bar": False}
@@ -98,8 +100,8 @@ def train(
     attempts = Path(folder).glob("version_*/checkpoints/last.ckpt")
     last = max(attempts, key=lambda path: int(path.parts[-3].removeprefix("version_")), default=None)
     with chdir(cwd) if files else nullcontext(), quietly():
-        now = file_digests(config) | code_digests(config)
-        if changed := [name for name, then in (files | code).items() if now.get(name) != then]:
+        now = file_digests(config) | {name: code_digest(name) for name in code} | device_releases(config)
+        if changed := [name for name, then in (files | code | packages).items() if now.get(name) != then]:
             raise ValueError(f"{' and '.join(changed)} changed since the sweep began")
         run = Run(["--config", json.dumps(config)])
         if run.trainer.world_size > 1:

@@ -1,25 +1,31 @@
-import inspect
 import json
 import runpy
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from importlib import import_module, metadata
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 import pytest
-import toy_callbacks
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import hybridqnn as hq
 from hybridqnn.cli import main
 from hybridqnn.plots.sweep import mean_and_spread
-from hybridqnn.studies.jobs import digest
+from hybridqnn.studies import jobs
+from hybridqnn.studies.sources import code_digests
 from hybridqnn.studies.sweep import Sweep
 from hybridqnn.studies.workers import attempt
 
 GRID = ["--grid", "model.noise=0,5e-2", "--seeds", "0", "1"]
+TINY = ["--model=IdentityLearning", "--model.n_qubits=2", "--model.n_layers=1", "--trainer.max_epochs=1"]
+CALLBACK = "from lightning.pytorch import Callback\nclass Mine(Callback): pass\n"
 
 
 def write_config(folder):
@@ -144,9 +150,131 @@ def test_an_edit_of_the_users_class_or_of_the_package_makes_another_run(tmp_path
     Path("hybridqnn/circuits/gates.py").write_text("")
     assert version() != before
     (job,) = Sweep(write_config(tmp_path)).jobs(Path())
-    assert job.settings["code"] == {"toy_callbacks": digest(inspect.getsource(toy_callbacks))}
-    edited = replace(job, settings=job.settings | {"code": {"toy_callbacks": "other"}})
-    assert edited.key != job.key and "toy_callbacks changed" in attempt(edited).error
+    assert list(job.settings["code"]) == ["toy_callbacks.Mishap"]
+    edited = replace(job, settings=job.settings | {"code": {"toy_callbacks.Mishap": "other"}})
+    assert edited.key != job.key and "toy_callbacks.Mishap changed" in attempt(edited).error
+
+
+def only_job(*args):
+    (job,) = Sweep([*TINY, *args]).jobs(Path())
+    return job
+
+
+def upgrade(monkeypatch, package, release="99"):
+    version = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: release if name == package else version(name))
+
+
+@pytest.mark.parametrize("package", ["torch", "lightning", "numpy", "scipy", "scikit-learn"])
+def test_another_release_of_a_library_makes_another_run(monkeypatch, package):
+    upgrade(monkeypatch, package, "99+cpu")
+    assert f"{package}=99" in (version := jobs._version()) and "+cpu" not in version
+
+
+def test_qiskits_release_counts_only_on_a_device(monkeypatch):
+    plain, on_device = only_job().key, only_job("--model.backend=FakeManilaV2").key
+    upgrade(monkeypatch, "qiskit-ibm-runtime")
+    assert only_job().key == plain and only_job("--model.backend=FakeManilaV2").key != on_device
+
+
+@pytest.mark.parametrize(
+    "edited, matters",
+    [("lab/task", True), ("lab/sizes", True), ("late", True), ("given", True), ("lab/unused", False)],
+)
+def test_an_edit_of_what_the_users_class_imports_or_is_given_makes_another_run(monkeypatch, edited, matters):
+    Path("lab").mkdir()
+    sources = {
+        "lab/task": "from .sizes import N\nclass Mine:\n def __init__(self, f): import late",
+        "lab/sizes": "N = 1",
+        "lab/unused": "",
+        "late": "raise SystemExit",
+        "given": "def f(): pass",
+    }
+    for name, source in sources.items():
+        Path(f"{name}.py").write_text(source)
+    monkeypatch.syspath_prepend(Path.cwd())
+
+    def key():
+        try:
+            import_module("given")  # as the parser does
+            return code_digests({"class_path": "lab.task.Mine", "init_args": {"f": "given.f"}})
+        finally:
+            for name in ("lab", "lab.task", "lab.sizes", "given"):
+                sys.modules.pop(name, None)
+
+    before = key()
+    Path(f"{edited}.py").write_text(sources[edited] + "\nM = 2")
+    assert (key() != before) == matters
+
+
+def test_a_class_that_is_typed_again_in_a_notebook_makes_another_run(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cells", cells := ModuleType("cells"))
+    exec(CALLBACK, vars(cells))
+    first = only_job("--trainer.callbacks+=cells.Mine")
+    assert only_job("--trainer.callbacks+=cells.Mine").key == first.key and "val/cost" in attempt(first)
+    exec(CALLBACK.replace("pass", "size = 2"), vars(cells))
+    assert only_job("--trainer.callbacks+=cells.Mine").key != first.key
+
+
+def test_a_worker_runs_a_class_of_the_script_that_started_the_sweep():
+    args = [*TINY, "--trainer.callbacks+=__main__.Mine"]
+    Path("script.py").write_text(
+        f"{CALLBACK}from hybridqnn.studies.sweep import Sweep\n"
+        f"if __name__ == '__main__': print(Sweep({args}).run(workers=1).failures)"
+    )
+    assert subprocess.check_output([sys.executable, "script.py"], text=True).splitlines()[-1] == "{}"
+
+
+def test_the_callers_default_precision_changes_no_result():
+    expected = Sweep(TINY).run("plain", workers=0).tables["results"]
+    torch.set_default_dtype(torch.float64)
+    try:
+        table = Sweep(TINY).run(workers=0).tables["results"]
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    pd.testing.assert_frame_equal(table, expected, check_exact=True)
+
+
+def test_a_variable_in_the_folder_is_expanded_as_by_fit(monkeypatch, tmp_path):
+    monkeypatch.setenv("SCRATCH", str(tmp_path / "scratch"))
+    Sweep([*TINY, "--trainer.default_root_dir=$SCRATCH/runs"]).run(workers=0)
+    assert [path.name for path in Path().iterdir()] == ["scratch"]
+    assert list(Path("scratch/runs/run-sweep/trainings").rglob("last.ckpt"))
+
+
+@pytest.mark.parametrize("bad", [float("nan"), "raise"])
+def test_a_point_has_no_mean_unless_every_seed_has_a_value(monkeypatch, bad):
+    def train(config, **_):
+        seed, noise = config["seed_everything"], config["model"]["init_args"]["noise"]
+        return {"val/cost": float(bad if noise and seed == 2 else seed)}
+
+    drawn = []
+    monkeypatch.setattr("hybridqnn.studies.sweep.train", train)
+    monkeypatch.setattr(
+        "hybridqnn.studies.sweep.mean_and_spread",
+        lambda *args: drawn.append(figure := mean_and_spread(*args)) or figure,
+    )
+    report = Sweep(TINY, {"model.noise": [0, 0.5]}, seeds=[0, 1, 2], metrics="val/cost").run(workers=0)
+    rows = [line.split() for line in report.summary.splitlines()[-2:]]
+    assert rows == [["0.0", "1", "1"], ["0.5", "NaN", "NaN"]]
+    np.testing.assert_equal(drawn[0].axes[0].containers[0][0].get_ydata().astype(float), [1, np.nan])
+    assert report.tables["results"]["val/cost"].count() == 5
+
+
+def test_one_batch_is_not_taken_for_all_batches():
+    report = Sweep(TINY, {"trainer.limit_train_batches": [1, 1.0]}).run(workers=0)
+    rows = (report.folder / "results.csv").read_text().splitlines()[1:]
+    assert [row.split(",")[0] for row in rows] == ["1", "1.0"]
+    assert [line.split()[0] for line in report.summary.splitlines()[-2:]] == ["1", "1.0"]
+
+
+def test_a_config_file_in_the_grid_overrules_other_files_but_no_option(config):
+    Path("long.yaml").write_text("{trainer: {max_epochs: 99}, model: {init_args: {n_layers: 7, noise: 1}}}")
+    sweep = Sweep([*config, "--trainer.max_epochs=1"], {"model.noise": [0.5], "config": ["long.yaml"]})
+    full = sweep.jobs(Path())[0].settings["config"]
+    model = full["model"]["init_args"]
+    assert (full["trainer"]["max_epochs"], model["noise"], model["n_layers"]) == (1, 0.5, 7)
 
 
 def test_every_metric_that_is_logged_may_be_asked_for(config):
@@ -179,6 +307,8 @@ def test_the_command_names_failed_runs(config, capsys):
         ("--grid model.noise=[0", "must be YAML"),
         ("--grid model.noise=0 --grid model.noise=1", "once for each key"),
         ("--grid model.noise=0,0.0", "the same run"),
+        ("--grid model.noise=0 --grid model.init_args.noise=0.1,0.2", "the same setting"),
+        ("--optimizer=Adam --grid model.lr=0.1,0.2", "sweep optimizer.lr"),
         ("--grid seed_everything=0,1", "seeds have their own option"),
         ("--trainer.callbacks=[] --metrics val/acuracy", "'val/accuracy', 'val/loss', got 'val/acuracy'"),
         ("--trainer.callbacks=[QFIMMonitor] --metrics qfim/rank qfim/trace", "got 'qfim/trace'"),
