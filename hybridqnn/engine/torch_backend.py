@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,12 @@ from .batch import IN_TORCH, take
 from .constants import constant
 from .program import Program
 from .schedule import ADVANCE, LEAST_SLOTS, SOURCE, SOURCE_GRADIENT, TARGET, backward_moves
-from .tape import IDENTITY
+from .tape import IDENTITY, FlatTape
+
+_STEEP = [FUNCTIONS.index(name) for name in ("exp", "log", "reciprocal", "arcsin", "arccos")]
+"""The functions whose slope can be infinite."""
+
+_Group = tuple[int, int, Tensor, Tensor, Tensor, Tensor]
 
 
 class _Step(NamedTuple):
@@ -29,8 +35,9 @@ class _Step(NamedTuple):
 
 class _Tables(NamedTuple):
     inputs: Tensor
+    early_groups: list[_Group]  # computed before the weights join the registers
     weights: Tensor
-    groups: list[tuple[int, int, Tensor, Tensor, Tensor, Tensor]]
+    groups: list[_Group]
     scales: Tensor  # of every entry of every op's dense matrix
     registers: Tensor
     steps: list[_Step]
@@ -129,19 +136,30 @@ def _finish(tables: _Tables, state: Tensor, rows: int) -> Tensor:
 
 def _matrices(tables: _Tables, x: Tensor | None, weight: Tensor, dtype: torch.dtype) -> list[Tensor]:
     """Every op's dense matrix, from a few operations for each level of the tape."""
-    given = [torch.atleast_2d(weight).double().index_select(1, tables.weights)]
+    given = [tables.scales.new_ones(1, 1)]
     if x is not None and len(tables.inputs):
-        given.insert(0, torch.atleast_2d(x).double().index_select(1, tables.inputs))
+        given.append(torch.atleast_2d(x).double().index_select(1, tables.inputs))
+    if tables.early_groups:
+        given = [_extended(given, tables.early_groups)]
+    given.append(torch.atleast_2d(weight).double().index_select(1, tables.weights))
+    values = _extended(given, tables.groups)
+    entries = (tables.scales * values.index_select(1, tables.registers)).to(dtype)
+    parts = entries.split([step.n_rows * step.n_columns for step in tables.steps], 1)
+    return [
+        part.reshape(len(values), s.n_rows, s.n_columns) for part, s in zip(parts, tables.steps, strict=True)
+    ]
+
+
+def _extended(given: list[Tensor], groups: list[_Group]) -> Tensor:
+    """The given registers side by side, and then the groups' results."""
     (rows,) = torch.broadcast_shapes(*(each.shape[:1] for each in given))
-    values = torch.cat([each.expand(rows, -1) for each in (tables.scales.new_ones(1, 1), *given)], 1)
-    for function, count, scales, lefts, rights, owners in tables.groups:
+    values = torch.cat([each.expand(rows, -1) for each in given], 1)
+    for function, count, scales, lefts, rights, owners in groups:
         products = scales * values.index_select(1, lefts) * values.index_select(1, rights)
         values = torch.cat(
             [values, _function(function, products.new_zeros(rows, count).index_add(1, owners, products))], 1
         )
-    entries = (tables.scales * values.index_select(1, tables.registers)).to(dtype)
-    parts = entries.split([step.n_rows * step.n_columns for step in tables.steps], 1)
-    return [part.reshape(rows, s.n_rows, s.n_columns) for part, s in zip(parts, tables.steps, strict=True)]
+    return values
 
 
 def _function(code: int, x: Tensor) -> Tensor:
@@ -156,12 +174,13 @@ def _tables(program: Program, device: torch.device) -> _Tables:
 
 def _tabulate(program: Program, device: torch.device) -> _Tables:
     tape, scales, registers = program.entries
-    owners = np.repeat(np.arange(len(tape.functions)), np.diff(tape.starts))
-    groups = []
-    for first, end in zip(tape.groups[:-1].tolist(), tape.groups[1:].tolist(), strict=True):
-        span = slice(tape.starts[first], tape.starts[end])
-        arrays = tape.scales[span], tape.lefts[span], tape.rights[span], owners[span] - first
-        groups.append((int(tape.functions[first]), end - first, *(constant(each, device) for each in arrays)))
+    early = _early_results(tape)
+    # Each register's place in the order: 1, inputs, early results, weights, other results.
+    ranks = np.concatenate(
+        [np.repeat([0, 2], [1 + len(tape.inputs), len(tape.weights)]), np.where(early, 1, 3)]
+    )
+    number = ranks.argsort(kind="stable").argsort()
+    early_groups, groups = (_groups(tape, chosen, number, device) for chosen in (early, ~early))
 
     shape = {axis: len(letters) for axis, letters in program.source.items()}
     steps, places, n_entries = [], [], 0
@@ -173,10 +192,41 @@ def _tabulate(program: Program, device: torch.device) -> _Tables:
         places += [n_entries + row * pattern.n_columns + column for row, column in pattern.positions]
         n_entries += pattern.n_rows * pattern.n_columns
     dense_scales, dense_registers = np.zeros(n_entries), np.zeros(n_entries, np.int64)
-    dense_scales[places], dense_registers[places] = scales, registers
+    dense_scales[places], dense_registers[places] = scales, number[registers]
     inputs, weights = constant(tape.inputs, device), constant(tape.weights, device)
     dense = constant(dense_scales, device), constant(dense_registers, device)
-    return _Tables(inputs, weights, groups, *dense, steps, _step(shape, tuple(program.target), 0))  # type: ignore[arg-type]
+    ending = _step(shape, tuple(program.target), 0)
+    return _Tables(inputs, early_groups, weights, groups, *dense, steps, ending)
+
+
+def _early_results(tape: FlatTape) -> np.ndarray:
+    """Marks the results that depend on the inputs alone, if one of them can have an infinite slope.
+
+    In one tensor with the weights, an input has a tangent of 0 along them, which arcsin at 1 turns into NaN.
+    """
+    first = 1 + len(tape.inputs) + len(tape.weights)
+    of_weights = np.arange(first + len(tape.functions)) > len(tape.inputs)
+    for start, end in pairwise(tape.groups):
+        span = slice(tape.starts[start], tape.starts[end])
+        products = of_weights[tape.lefts[span]] | of_weights[tape.rights[span]]
+        of_weights[first + start : first + end] = np.logical_or.reduceat(
+            products, tape.starts[start:end] - span.start
+        )
+    early = ~of_weights[first:]
+    return early & np.isin(tape.functions[early], _STEEP).any()
+
+
+def _groups(tape: FlatTape, chosen: np.ndarray, number: np.ndarray, device: torch.device) -> list[_Group]:
+    """The tape's groups, cut down to the `chosen` results, with register r at `number[r]`."""
+    groups: list[_Group] = []
+    for start, end in pairwise(tape.groups):
+        kept, counts = chosen[start:end], np.diff(tape.starts[start : end + 1])
+        if count := int(kept.sum()):
+            products = tape.starts[start] + np.flatnonzero(kept.repeat(counts))
+            lefts, rights = number[tape.lefts[products]], number[tape.rights[products]]
+            arrays = tape.scales[products], lefts, rights, np.arange(count).repeat(counts[kept])
+            groups.append((int(tape.functions[start]), count, *(constant(each, device) for each in arrays)))  # type: ignore[arg-type]
+    return groups
 
 
 def _step(shape: dict[int, int], front: tuple[int, ...], n_rows: int) -> _Step:
