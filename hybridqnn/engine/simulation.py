@@ -148,4 +148,5 @@ class Derivatives:
             )[1]
 
         directions = torch.eye(point.shape[-1], dtype=point.dtype, device=point.device)
-        return torch.func.vmap(tangent, out_dims=1)(directions[columns.start : columns.stop])
+        tangents = torch.func.vmap(tangent, out_dims=1)(directions[columns.start : columns.stop])
+        return tangents.contiguous()  # callers write to them, and rows that no input reaches share memory

@@ -272,3 +272,11 @@ def test_states_left_by_a_forward_pass_serve_only_its_own_backward_pass(n):
     cost = layer(weight=weights[0]).sum()
     with hq.memory_budget(3 * 8 * 4**7):  # another budget is another layout of the workspace
         assert_same([torch.autograd.grad(cost, weights)[0][0]], [expected[0]])
+
+
+def test_the_qfim_of_wires_that_no_input_reaches_is_repeated_for_each_sample():
+    circuit = hq.Circuit(2)
+    circuit.rx(circuit.weights(), 0).ry(circuit.inputs(1)[0], 1)
+    layer = hq.QuantumLayer(circuit, noise=hq.AtEnd(hq.Depolarizing(0.1)))
+    with torch_backend_only():
+        assert_same([hq.qfim(layer, torch.rand(3, 1), wires=[0])], [torch.full((3, 1, 1), 0.81, dtype=float)])
