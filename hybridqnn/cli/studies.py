@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import re
 import shlex
 import sys
 import time
 from typing import Any
 
 from jsonargparse import get_loader
-from yaml import YAMLError
+from yaml import ScalarToken, YAMLError, scan
 
 from ..studies import HQNet, Overparametrization, Study
 from .parser import Parser
 
 _PAPERS = {paper.name: paper for paper in (Overparametrization, HQNet)}
 _SHOWN_FAILURES = 10
+_MISREAD = re.compile(r"yes|no|on|off|[-+]?0[\dxb_]\w*|.*:.*", re.IGNORECASE)
+"""What YAML 1.1 may take for a truth value, or for a number in base 2, 8, 16 or 60."""
 
 
 def study(args: list[str]) -> None:
@@ -88,7 +91,19 @@ def _read_grid(entries: list[str]) -> dict[str, list[Any]]:
             grid[key] = get_loader("yaml")(f"[{text}]")
         except YAMLError:
             raise ValueError(f"the values of {key} must be YAML, separated by commas, got {text!r}") from None
+        _refuse_misread(key, text)
     return grid
+
+
+def _refuse_misread(key: str, text: str) -> None:
+    """The key's type is not known yet, so either reading could train another point than was meant."""
+    words = (token.value for token in scan(f"[{text}]") if isinstance(token, ScalarToken) and token.plain)
+    for word in filter(_MISREAD.fullmatch, words):
+        if isinstance(value := get_loader("yaml")(word), int | float):
+            raise ValueError(
+                f"in the values of {key}, YAML reads {word} as {str(value).lower()}; write a number in plain "
+                f'decimals, a truth value as true or false, and text in quotes, as "{word}"'
+            )
 
 
 def _run(study: Study, out: str | None, workers: int | None, scheduler: str | None) -> None:

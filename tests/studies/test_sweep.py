@@ -305,6 +305,9 @@ def test_the_command_names_failed_runs(config, capsys):
         ("--grid model.noise", "KEY=A,B"),
         ("--grid model.noise=", "one or more values"),
         ("--grid model.noise=[0", "must be YAML"),
+        ("--grid model.n_layers=1,010", "reads 010 as 8"),
+        ("--grid trainer.max_epochs=1:30", "reads 1:30 as 90"),
+        ("--grid data.ignore=[id],[id,no]", "reads no as false"),
         ("--grid model.noise=0 --grid model.noise=1", "once for each key"),
         ("--grid model.noise=0,0.0", "the same run"),
         ("--grid model.noise=0 --grid model.init_args.noise=0.1,0.2", "the same setting"),
@@ -321,6 +324,15 @@ def test_bad_input_is_refused_before_any_run(config, capsys, args, complaint):
     with pytest.raises(SystemExit, match="2"):
         main(["sweep", *config, *args.split()])
     assert complaint in capsys.readouterr().err and not Path("runs").exists()
+
+
+def test_quoted_text_reaches_its_setting_as_written():
+    names = ["no", "010", "1:30"]
+    pd.DataFrame(np.random.default_rng(0).random((20, 3)), columns=names).to_csv("own.csv", index=False)
+    model = ["--model=HybridRegressor", *TINY[1:], "--data=FileData", "--data.path=own.csv"]
+    main(["sweep", *model, "--grid", 'data.target="no","010","1:30"', "--workers=0"])
+    table = pd.read_csv("runs/run-sweep/version_0/results.csv")
+    assert table["data.target"].tolist() == names and table["test/loss"].nunique() == 3
 
 
 def test_the_plot_shows_mean_and_deviation_for_text_values():
