@@ -8,6 +8,7 @@ import torch
 import hybridqnn as hq
 from hybridqnn.diagnostics.limits import find_limit
 from hybridqnn.diagnostics.step_cost import step_bytes
+from hybridqnn.plots.diagnosis import diagnosis_figures
 
 
 def one_rotation(p, factor=1):
@@ -206,3 +207,14 @@ def test_weights_that_drive_no_gate_stay_out_of_the_median():
     assert "nothing to shift" in dict(found._statements())["Shots"] and "shots_needed" not in found.numbers()
     found = hq.gradient_resolution(hq.QuantumLayer(circuit.ry(circuit.weights(), 0)))
     assert found.per_weight[:2].isnan().all() and found.shots == found.per_weight[2] > 0
+
+
+def test_the_figure_marks_idle_weights_but_not_those_that_only_lack_a_shift_rule():
+    circuit = hq.Circuit(2)
+    circuit.amplitude_encode(circuit.weights(2), [0]).ry(circuit.weights(), 0).ry(circuit.weights(), 1)
+    found = hq.diagnose(hq.QuantumLayer(circuit, "Z0"), n_samples=8, seconds=1)
+    assert found.resolution.per_weight.isnan().tolist() == [True, True, False, True]
+    (axes,) = diagnosis_figures(found)["gradient_variance"].axes
+    index, variances = axes.collections[0].get_offsets().T.tolist()
+    assert index == [0, 1, 2] and variances == found.resolution.variance.per_weight[:3].tolist()
+    assert axes.lines[0].get_xdata().tolist() == [3]
