@@ -31,6 +31,10 @@ def train(args: list[str]) -> None:
             Command(args, run=True)
     except MisconfigurationException as error:  # Lightning finds some bad settings only once it runs
         raise ValueError(" ".join(str(error).split())) from error
+    except RuntimeError as error:
+        if not str(error).startswith("Early stopping conditioned on metric"):  # it has no class of its own
+            raise
+        raise ValueError(str(error)) from error
 
 
 class Command(Run):
@@ -92,8 +96,13 @@ class Command(Run):
             raise ValueError(
                 f"{path} exists and holds no predictions, so it is not replaced; name another file"
             )
-        outputs = torch.cat(self.trainer.predict(**kwargs))  # type: ignore[arg-type]
+        outputs = torch.cat(self.trainer.predict(**kwargs | {"return_predictions": True}))  # type: ignore[arg-type]
         if isinstance(self.datamodule, RowData):
+            if len(outputs) < (n_rows := len(self.datamodule.rows["test"])):
+                raise ValueError(
+                    f"predict writes all {n_rows} rows, but got {len(outputs)}; "
+                    "leave out trainer.limit_predict_batches and trainer.fast_dev_run"
+                )
             table = self.datamodule.prediction_table(outputs)
         else:
             table = {

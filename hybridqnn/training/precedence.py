@@ -38,8 +38,7 @@ def in_order_of_precedence(args: Sequence[str], command: str | None = None) -> l
     files, settings = found.config, stored_settings(found.ckpt_path)
     texts = (Path(each).read_text("utf-8", "replace") if os.path.isfile(each) else each for each in files)
     trusted = " ".join([*texts, *options])
-    folder = found.ckpt_path.absolute().parent
-    if not files and folder.name == "checkpoints" and (own := folder.parent / "config.yaml").is_file():
+    if not files and (own := config_of(found.ckpt_path)):
         check_config_file(own)
         files = [yaml.safe_dump(checked_config(own, trusted), sort_keys=False)]
     check_classes(settings, trusted)
@@ -49,3 +48,10 @@ def in_order_of_precedence(args: Sequence[str], command: str | None = None) -> l
         settings["data"] = {"class_path": f"{__package__}.NewData", "init_args": new | {"batch_size": 256}}
     configs = [*files, json.dumps(settings)]
     return [*(f"--config={each}" for each in configs), *options, f"--ckpt_path={found.ckpt_path}"]
+
+
+def config_of(checkpoint: Path) -> Path | None:
+    """The config.yaml of the run in whose folder the checkpoint lies."""
+    folder = checkpoint.absolute().parent
+    config = folder.parent / "config.yaml"
+    return config if folder.name == "checkpoints" and config.is_file() else None

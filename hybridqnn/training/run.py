@@ -8,10 +8,12 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import lightning.pytorch as pl
+import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -20,8 +22,9 @@ from lightning.pytorch.utilities.seed import isolate_rng
 
 from ..files import full_disk
 from .checkpoints import stored_settings
-from .parser import Parser, explain
-from .precedence import in_order_of_precedence
+from .data import ArrayData
+from .parser import Parser, check_config_file, explain
+from .precedence import config_of, in_order_of_precedence
 from .state_data import StateData
 from .tasks import Classifier, Regressor, Task
 from .trainer import Trainer
@@ -91,6 +94,11 @@ class Run(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for size in ("n_features", "n_outputs"):
             parser.link_arguments(f"data.{size}", f"model.init_args.{size}", apply_on="instantiate")
+        # typing caches unions whatever their order, so after some imports float would come first, and a
+        # limit_train_batches of 1 batch would be read as 1.0, which is all of them.
+        for action in parser._actions:
+            if getattr(action, "_typehint", None) == int | float | None:
+                action._typehint = int | float | None  # type: ignore[attr-defined]
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(self._args)
@@ -102,6 +110,8 @@ class Run(LightningCLI):
         if self.settings.get("lr_scheduler") and not self.settings.get("optimizer"):
             raise ValueError("lr_scheduler needs an optimizer section too, such as --optimizer=Adam")
         self._check_trained_noise()
+        self._check_scaling()
+        self._check_optimizer()
         # Whole numbers are classes to a classifier and values to a regressor.
         model, data = self.settings.get("model"), self.settings.get("data")
         if model and data and data.get("init_args.target_type", "absent") is None:
@@ -119,6 +129,37 @@ class Run(LightningCLI):
                 raise ValueError(
                     f"the checkpoint holds a trained strength, which would replace noise={given}; "
                     "to score it at that noise, add --model.trainable_noise=false"
+                )
+
+    def _check_scaling(self) -> None:
+        """The checkpoint's scaling would silently replace one that is given for this run."""
+        path, data = self.settings.get("ckpt_path"), self.settings.get("data")
+        if path and data and ArrayData in getattr(pkgutil.resolve_name(data.class_path), "__mro__", ()):
+            stored = stored_settings(path).get("data", {}).get("init_args", {}).get("scaling")
+            given = data.get("init_args.scaling")
+            if stored and given and stored != given:
+                raise ValueError(
+                    f"the checkpoint's weights need the scaling that they were trained with, {stored}, got "
+                    f"data.scaling={given}; for another scaling, train without --ckpt_path"
+                )
+
+    def _check_optimizer(self) -> None:
+        """Its saved state would silently replace the settings. Only the run's config tells what they were."""
+        path = self.settings.get("ckpt_path")
+        if self.subcommand != "fit" or not path or not self.settings.get("optimizer"):
+            return
+        if not (config := config_of(Path(path))):
+            return
+        check_config_file(config)
+        saved = yaml.safe_load(config.read_bytes())
+        given = yaml.safe_load(self._parser("fit").dump(self.settings, skip_none=False))
+        # A scheduler that is added has no saved state.
+        for section in ("optimizer", "lr_scheduler") if saved.get("lr_scheduler") else ("optimizer",):
+            old, new = _class_and_arguments(saved.get(section)), _class_and_arguments(given.get(section))
+            if key := next((key for key in old if new.get(key, old[key]) != old[key]), None):
+                raise ValueError(
+                    f"a resumed run keeps the {section} that it was saved with, whose {key} is {old[key]}, got "
+                    f"{new[key]}; for another {section}, train without --ckpt_path"
                 )
 
     def instantiate_classes(self) -> None:
@@ -141,6 +182,11 @@ class Run(LightningCLI):
                 "_instantiator": "lightning.pytorch.cli.instantiate_module",
             }
             self.model.hparams.update(given["init_args"] | origin)
+
+
+def _class_and_arguments(section: dict[str, Any] | None) -> dict[str, Any]:
+    section = section or {}
+    return {"class": section.get("class_path", "the model's own"), **section.get("init_args", {})}
 
 
 def _ends_with_validation(trainer: pl.Trainer) -> bool:

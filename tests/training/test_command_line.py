@@ -264,6 +264,10 @@ def test_the_printed_validation_score_is_that_of_the_last_weights(option, comman
         ("test --model=HybridClassifier --model.n_qubits=2", "needs data.*--input"),
         ("fit --model=HybridClassifier --data=IsingPhaseData", "holds quantum states.*got HybridClassifier"),
         ("fit --ckpt_path old.ckpt --trainer.max_epochs=2", "current_epoch=9.*max_epochs=2"),
+        (
+            f"{IRIS} --trainer.callbacks=EarlyStopping --trainer.callbacks.monitor=val/los",
+            "val/los`.*val/loss",
+        ),
     ],
 )
 def test_settings_that_do_not_go_together_get_one_line(line, message, command, capsys):
@@ -271,3 +275,42 @@ def test_settings_that_do_not_go_together_get_one_line(line, message, command, c
     with pytest.raises(SystemExit) as stop:
         command(line)
     assert stop.value.code == 2 and re.fullmatch(f"error: .*{message}.*\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("test --data.scaling=standard", "trained with, minmax, got data.scaling=standard"),
+        ("robustness --data.scaling=none", "trained with, minmax, got data.scaling=none"),
+        ("fit --optimizer.lr=0.5", "optimizer .* lr is 0.001, got 0.5"),
+        ("fit --optimizer=SGD", "Adam, got .*SGD"),
+        ("fit --lr_scheduler.total_iters=9", "lr_scheduler .* total_iters is 5, got 9"),
+        ("predict --data.batch_size=8 --trainer.limit_predict_batches=1", "all 30 rows, but got 8"),
+    ],
+)
+def test_an_option_that_cannot_hold_beside_a_checkpoint_is_refused(line, message, command, capsys):
+    command(f"{IRIS} --trainer.max_epochs=1 --optimizer=Adam --lr_scheduler=LinearLR")
+    with pytest.raises(SystemExit, match="2"):
+        command(f"{line} --ckpt_path {LAST}")
+    assert re.fullmatch(f"error: .*{message}.*\n", capsys.readouterr().err)
+
+
+def test_the_first_command_resumes_with_its_own_options_and_predict_always_writes(command):
+    line = f"{IRIS} --data.scaling=none --optimizer=Adam --optimizer.eps=1e-7 --lr_scheduler=LinearLR"
+    command(f"{line} --trainer.max_epochs=1")
+    assert "test/accuracy" in command(f"{line} --trainer.max_epochs=2 --ckpt_path {LAST}")
+    assert command(f"predict --ckpt_path {LAST} --return_predictions=false").startswith(
+        "Wrote 30 predictions"
+    )
+
+
+def test_one_batch_stays_one_batch_whatever_was_imported_first():
+    """These imports leave Lightning's Optional[Union[int, float]] in the other order."""
+    code = (
+        "import tensorboard.backend.event_processing.event_accumulator, torch, sklearn.datasets\n"
+        "import hybridqnn.public\n"
+        "from hybridqnn.training.run import Run\n"
+        "trainer = Run(['--model=IdentityLearning', '--trainer.limit_train_batches=1']).trainer\n"
+        "assert type(trainer.limit_train_batches) is int"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
