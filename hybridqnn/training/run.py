@@ -8,12 +8,10 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import lightning.pytorch as pl
-import yaml
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -21,10 +19,9 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.seed import isolate_rng
 
 from ..files import full_disk
-from .checkpoints import stored_settings
-from .data import ArrayData
-from .parser import Parser, check_config_file, explain
-from .precedence import config_of, in_order_of_precedence
+from .conflicts import check_optimizer, check_scaling, check_trained_noise
+from .parser import Parser, explain
+from .precedence import in_order_of_precedence
 from .state_data import StateData
 from .tasks import Classifier, Regressor, Task
 from .trainer import Trainer
@@ -109,58 +106,16 @@ class Run(LightningCLI):
     def before_instantiate_classes(self) -> None:
         if self.settings.get("lr_scheduler") and not self.settings.get("optimizer"):
             raise ValueError("lr_scheduler needs an optimizer section too, such as --optimizer=Adam")
-        self._check_trained_noise()
-        self._check_scaling()
-        self._check_optimizer()
+        check_trained_noise(self.settings)
+        check_scaling(self.settings)
+        if self.subcommand == "fit":
+            check_optimizer(self.settings, self._parser("fit"))
         # Whole numbers are classes to a classifier and values to a regressor.
         model, data = self.settings.get("model"), self.settings.get("data")
         if model and data and data.get("init_args.target_type", "absent") is None:
             for task, kind in ((Classifier, "classes"), (Regressor, "values")):
                 if task in getattr(pkgutil.resolve_name(model.class_path), "__mro__", ()):
                     data["init_args.target_type"] = kind
-
-    def _check_trained_noise(self) -> None:
-        """The checkpoint's trained strength would silently replace one that is given for this run."""
-        path, model = self.settings.get("ckpt_path"), self.settings.get("model")
-        if path and model and model.get("init_args.trainable_noise"):
-            stored = stored_settings(path).get("model", {}).get("init_args", {})
-            given = model.get("init_args.noise")
-            if stored.get("trainable_noise") and stored.get("noise") != given:
-                raise ValueError(
-                    f"the checkpoint holds a trained strength, which would replace noise={given}; "
-                    "to score it at that noise, add --model.trainable_noise=false"
-                )
-
-    def _check_scaling(self) -> None:
-        """The checkpoint's scaling would silently replace one that is given for this run."""
-        path, data = self.settings.get("ckpt_path"), self.settings.get("data")
-        if path and data and ArrayData in getattr(pkgutil.resolve_name(data.class_path), "__mro__", ()):
-            stored = stored_settings(path).get("data", {}).get("init_args", {}).get("scaling")
-            given = data.get("init_args.scaling")
-            if stored and given and stored != given:
-                raise ValueError(
-                    f"the checkpoint's weights need the scaling that they were trained with, {stored}, got "
-                    f"data.scaling={given}; for another scaling, train without --ckpt_path"
-                )
-
-    def _check_optimizer(self) -> None:
-        """Its saved state would silently replace the settings. Only the run's config tells what they were."""
-        path = self.settings.get("ckpt_path")
-        if self.subcommand != "fit" or not path or not self.settings.get("optimizer"):
-            return
-        if not (config := config_of(Path(path))):
-            return
-        check_config_file(config)
-        saved = yaml.safe_load(config.read_bytes())
-        given = yaml.safe_load(self._parser("fit").dump(self.settings, skip_none=False))
-        # A scheduler that is added has no saved state.
-        for section in ("optimizer", "lr_scheduler") if saved.get("lr_scheduler") else ("optimizer",):
-            old, new = _class_and_arguments(saved.get(section)), _class_and_arguments(given.get(section))
-            if key := next((key for key in old if new.get(key, old[key]) != old[key]), None):
-                raise ValueError(
-                    f"a resumed run keeps the {section} that it was saved with, whose {key} is {old[key]}, got "
-                    f"{new[key]}; for another {section}, train without --ckpt_path"
-                )
 
     def instantiate_classes(self) -> None:
         try:
@@ -182,11 +137,6 @@ class Run(LightningCLI):
                 "_instantiator": "lightning.pytorch.cli.instantiate_module",
             }
             self.model.hparams.update(given["init_args"] | origin)
-
-
-def _class_and_arguments(section: dict[str, Any] | None) -> dict[str, Any]:
-    section = section or {}
-    return {"class": section.get("class_path", "the model's own"), **section.get("init_args", {})}
 
 
 def _ends_with_validation(trainer: pl.Trainer) -> bool:
