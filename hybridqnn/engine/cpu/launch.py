@@ -19,9 +19,12 @@ from .simd import VECTOR_BYTES
 from .tiling import TILE, Tables, Tiling, tile
 from .workspaces import KEPT_BYTES, Sizes
 
-THREADED_CALL = 500_000
+THREADED_CALL = 500_000 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 250_000
 THREADED_PASS = 400_000
-"""Blocks of work from which waking a thread pays: in a whole call, and in each pass of one large state."""
+"""Blocks of work from which waking a thread pays: in a whole call, and in each pass of one large state.
+
+Without AVX-512 a block takes twice as long.
+"""
 
 _DTYPES: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
 
