@@ -25,6 +25,7 @@ from torch.autograd import forward_ad
 
 import hybridqnn as hq
 from hybridqnn.engine import torch_backend_only
+from hybridqnn.engine.dense import choice
 
 BATCHES = [(), (1,), (3,), (8,), (19,), (300,)]
 WHOLE_STATE = [Measurement("State")]
@@ -153,6 +154,14 @@ def test_inputs_and_weights_broadcast(shapes, data):
 def test_torch_backend(seed):
     with torch_backend_only():
         check(random_case(300 + seed, 1 + seed % 5), BATCHES[seed % 6])
+
+
+@pytest.mark.parametrize("limit", [16, 64, 256])
+@pytest.mark.parametrize("seed", range(12))
+def test_torch_backend_with_the_wide_matrices_of_a_gpu(seed, limit, monkeypatch):
+    monkeypatch.setattr(choice, "LIMITS", (limit,))
+    with torch_backend_only():
+        check(random_case(limit + seed, 2 + seed % 4), BATCHES[seed % 2])
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch._C import _functorch as functorch
 from torch.autograd import forward_ad
 
-from . import torch_backend
 from .cpu import backend as cpu_backend
+from .dense import backend as torch_backend
 from .program import Program
 
 _torch_only = False
@@ -55,7 +55,7 @@ def run(program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows
         return _Recomputed.apply(_Job(cpu_backend, program, rows), x, weight, source)
     if source.is_cpu and not _torch_only and _is_only_mapped():
         return _Mapped.apply(_Job(cpu_backend, program, rows), x, weight, source)
-    if is_transformed() or source.is_meta or torch_backend.fits(program, source, rows):
+    if is_transformed() or source.is_meta or torch_backend.fits(program, x, weight, source, rows):
         return torch_backend.evaluate(program, x, weight, source, rows)
     return _Recomputed.apply(_Job(torch_backend, program, rows), x, weight, source)
 

@@ -11,6 +11,9 @@ from .tape import Tape
 _WORTH_FUSING = 0.9
 """A product must save a tenth of the blocks. One that saves less is large, and its entries cost more on the tape."""
 
+_DEEPEST = 8
+"""Products in a row in each of the three rounds of fusing. Each is a level of the tape, which torch runs in turn."""
+
 
 def fuse(ops: Sequence[Op], tape: Tape) -> list[Op]:
     """Let each op take in the ops before it, and then those after it, wherever fewer blocks result."""
@@ -20,37 +23,46 @@ def fuse(ops: Sequence[Op], tape: Tape) -> list[Op]:
 
 
 def merge_runs(ops: Iterable[Op], tape: Tape) -> list[Op]:
-    """Multiply each run of one-wire ops into one, placed just before the next op on that wire."""
+    """Multiply runs of one-wire ops into one, placed just before the next op on that wire."""
     merged: list[Op] = []
     waiting: dict[int, Op] = {}
+    depths: dict[int, int] = {}
     for op in ops:
         support = op.support
         earlier = [waiting.pop(axis) for axis in support if axis in waiting]
         if len(support) != 1:
             merged += (*earlier, op)
+        elif earlier and depths[support[0]] < _DEEPEST:
+            waiting[support[0]] = Product.of(earlier[0], op).evaluate(earlier[0], op, tape)
+            depths[support[0]] += 1
         else:
-            waiting[support[0]] = Product.of(earlier[0], op).evaluate(earlier[0], op, tape) if earlier else op
+            merged += earlier
+            waiting[support[0]], depths[support[0]] = op, 0
     return merged + list(waiting.values())
 
 
 def _absorb(ops: Sequence[Op], tape: Tape) -> list[Op]:
     kept: dict[int, Op] = {}
     history: dict[int, list[int]] = {}  # the kept ops on each axis
+    depths = [0] * len(ops)
     for position, op in enumerate(ops):
         support = op.support
         candidates = [history[axis][-1] for axis in reversed(support) if history.get(axis)]
         while candidates:
             at = candidates.pop(0)
             earlier = kept.get(at)
-            if not earlier or not all(
-                axis in support and history[axis][-1] == at for axis in earlier.support
+            depth = 1 + max(depths[at], depths[position])
+            if (
+                not earlier
+                or depth > _DEEPEST
+                or not all(axis in support and history[axis][-1] == at for axis in earlier.support)
             ):
                 continue
             product = Product.of(earlier, op)
             repeats = op.pattern.n_columns // earlier.pattern.n_rows
             apart = repeats * len(blocks_of(earlier.pattern)) + len(blocks_of(op.pattern))
             if len(blocks_of(product.pattern)) < _WORTH_FUSING * apart:
-                op = product.evaluate(kept.pop(at), op, tape)
+                op, depths[position] = product.evaluate(kept.pop(at), op, tape), depth
                 for axis in earlier.support:
                     history[axis].pop()
                     candidates += history[axis][-1:]

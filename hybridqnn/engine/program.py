@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,10 @@ BLOCK_SECONDS = 1.5e-9
 
 def size(layout: Layout) -> int:
     return math.prod(map(len, layout.values()))
+
+
+def shape_of(layout: Layout) -> dict[int, int]:
+    return {axis: len(letters) for axis, letters in layout.items()}
 
 
 class Program:
@@ -53,3 +58,8 @@ class Program:
         scales = np.array([scale for op in self.ops for scale, _ in op.values], np.float64)
         tape, registers = self._tape.flatten(np.array([r for op in self.ops for _, r in op.values], np.int64))
         return tape, scales, registers
+
+    @cached_property
+    def first_values(self) -> list[int]:
+        """Where each op's values begin among those of `entries`."""
+        return [0, *accumulate(len(op.values) for op in self.ops)]

@@ -14,6 +14,7 @@ import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient, ising_ansatz
 from hybridqnn.engine import schedule, simulation, torch_backend_only
 from hybridqnn.engine.cpu import launch, tiling
+from hybridqnn.engine.dense import choice
 from hybridqnn.engine.plans import Backward, ConeByCone, Forward, InPieces, StateVector
 from hybridqnn.engine.simulation import Simulation
 
@@ -178,6 +179,16 @@ def test_a_tight_budget_changes_nothing(backend, states):
     layer = hq.QuantumLayer(ring(7, layers=8), noise=hq.AfterLayer(hq.AmplitudeDamping(0.01))).double()
     expected = step(layer, 3)
     with hq.memory_budget(states * 8 * 4**7), backend():
+        assert_same(expected, step(layer, 3))
+
+
+@pytest.mark.parametrize("encoding", ["angle", "reupload"])
+@pytest.mark.parametrize("noise", [None, DAMPING])
+def test_wide_matrices_under_a_tight_budget_change_nothing(encoding, noise, monkeypatch):
+    layer = hq.QuantumLayer(ring(7, layers=8, encoding=encoding), noise=noise).double()
+    expected = step(layer, 3)
+    monkeypatch.setattr(choice, "LIMITS", (64,))
+    with hq.memory_budget(9 * 8 * (4**7 if noise else 2**11)), torch_backend_only():
         assert_same(expected, step(layer, 3))
 
 

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient
+from hybridqnn.engine import torch_backend_only
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -49,15 +50,16 @@ def test_meta_device(case):
 
 
 class Operations(TorchDispatchMode):
-    """Counts torch's operations, and notes those that touch an array on the host."""
+    """Counts torch's operations, and notes the largest result and those that touch an array on the host."""
 
     def __init__(self):
         super().__init__()
-        self.counts, self.on_host = Counter(), set()
+        self.counts, self.on_host, self.largest = Counter(), set(), 0
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         result = function(*arguments, **(options or {}))
         self.counts[function.overloadpacket.__name__] += 1
+        self.largest = max([self.largest, *(t.nbytes for t in tree_leaves(result) if torch.is_tensor(t))])
         if any(torch.is_tensor(t) and t.is_cpu and t.ndim for t in tree_leaves((arguments, result))):
             self.on_host.add(function)
         return result
@@ -85,6 +87,41 @@ def test_one_wire_gates_and_channels_are_fused_away():
         return warm_step_on_meta(layer, torch.rand(2, 6)).counts["bmm"]
 
     assert products(1) == products(8) > 0
+
+
+def calls(circuit):
+    noise = hq.AfterGate(hq.AmplitudeDamping(0.1))
+    return warm_step_on_meta(hq.QuantumLayer(circuit, noise=noise), torch.rand(1, circuit.n_inputs)).counts
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_ten_times_the_gates_on_a_few_wires_add_few_calls(n):
+    short, long = (calls(hardware_efficient(n, depth, encoding="reupload")).total() for depth in (30, 300))
+    assert long < 1.5 * short
+
+
+@pytest.mark.parametrize("topology", ["ring", "chain"])
+def test_a_step_of_the_state_serves_two_gates_of_a_staircase(topology):
+    """Three wires hold two of its two-wire gates. Each product has two more for its gradient."""
+    shallow, deep = (
+        calls(hardware_efficient(9, depth, entangler="cx", topology=topology, encoding="reupload"))["bmm"]
+        for depth in (10, 20)
+    )
+    assert 0 < (deep - shallow) / 3 <= 10 * (9 if topology == "ring" else 8) / 2
+
+
+def test_each_samples_matrices_count_against_the_budget():
+    """A deep, narrow circuit's matrices take far more room than its states."""
+    layer = hq.QuantumLayer(
+        hardware_efficient(2, 20, encoding="reupload"), noise=hq.AfterLayer(hq.AmplitudeDamping(0.01))
+    )
+    saved = []
+    with hq.memory_budget(2e6), torch_backend_only():
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.nbytes) or t, lambda t: t):
+            values = layer(torch.rand(100, 2))
+        with Operations() as operations:
+            values.sum().backward()
+    assert sum(saved) < 2e6 and 0 < operations.largest < 2e6 / 4
 
 
 def test_an_input_on_another_device_is_named():

@@ -18,7 +18,7 @@ from tensorboard.plugins.hparams import metadata
 import hybridqnn as hq
 from hybridqnn import public
 from hybridqnn.cli import main
-from hybridqnn.engine import torch_backend
+from hybridqnn.engine.dense import backend as torch_backend
 from hybridqnn.training import Classifier, HybridClassifier, SklearnData
 from hybridqnn.training.run import Run
 

@@ -7,24 +7,21 @@ spectators. The lanes of a vector are either different samples, or different val
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..blocks import cover
-from ..ops import Op, Pattern, by_structure
-from ..program import Program
+from ..grouping import Group, Shape, groups, strides_of
+from ..ops import Pattern, by_structure
+from ..program import Program, shape_of
 
 TILE = 4096
 """Vectors in a tile (256 KiB): six wires in the Pauli basis."""
 SAVED = 10 * TILE
 """Vectors that a pass may keep for its backward half, so that they stay in cache."""
-_LOOKAHEAD = 200
 _STAGGER = 5  # vectors between buffers, so that equal offsets fall in different cache sets
-
-Shape = Mapping[int, int]
 
 # The columns of the tables. IN and OUT are each followed by the other side's twin.
 FIRST_OP, END_OP, SPECTATORS, TILE_IN, TILE_OUT, ROWS_IN, ROWS_OUT, OUTER_IN, OUTER_OUT = range(9)
@@ -70,31 +67,31 @@ class _Offsets:
 
 def tile(program: Program, lanes: int, across_samples: bool) -> Tiling:
     tape, scales, registers = program.entries
-    first_values = np.cumsum([0, *(len(op.values) for op in program.ops)]).tolist()
-    source, target = (
-        {a: len(letters) for a, letters in side.items()} for side in (program.source, program.target)
-    )
+    source, target = shape_of(program.source), shape_of(program.target)
     limit = TILE if across_samples else min(TILE, max(program.peak // lanes, 64))
-    groups = list(_passes(program.ops, source, limit, 1 if across_samples else lanes))
-    buffer = (max(peak for *_, peak in groups) + _STAGGER) * lanes
+    tiles = [
+        (group.members, *_tile_of(group, limit, 1 if across_samples else lanes))
+        for group in groups(program.ops, source, limit, SAVED)
+    ]
+    buffer = (max(peak for *_, peak in tiles) + _STAGGER) * lanes
 
     pool, shape = _Offsets(), source
     passes, ops, blocks, entries = [], list[tuple[int, ...]](), [], []
     n_blocks, scratch, slot = 0, 0, 1
-    for number, (members, axes, _) in enumerate(groups):
+    for number, (members, axes, _) in enumerate(tiles):
         local = {axis: shape.get(axis, 1) for axis in axes}
         outer = [axis for axis in shape if axis not in local]
         first_op, tile_in, saved_at = len(ops), math.prod(local.values()), 4 * buffer
-        strides = _strides(local, lanes)
+        strides = strides_of(local, lanes)
         for member in members:
             op, before, strides_before = program.ops[member], local, strides
             if op.pattern.in_shape != op.pattern.out_shape:
                 local = local | dict(zip(op.axes, op.pattern.out_shape, strict=True))
-                strides = _strides(local, lanes)
+                strides = strides_of(local, lanes)
             inner = [axis for axis in axes if axis not in op.axes]
             sides = (tuple([side[axis] for axis in op.axes]) for side in (strides_before, strides))
             blocks.append(_block_table(op.pattern, *sides))
-            entries.append((cover(op.pattern).entries, first_values[member]))
+            entries.append((cover(op.pattern).entries, program.first_values[member]))
             repeats = math.prod([local[axis] for axis in inner])
             inner_in, inner_out = pool.add(inner, before, strides_before), pool.add(inner, local, strides)
             varies = any(register for _, register in op.values)
@@ -103,10 +100,10 @@ def tile(program: Program, lanes: int, across_samples: bool) -> Tiling:
             saved_at += (repeats * op.pattern.n_columns + _STAGGER) * lanes
         scratch = max(scratch, saved_at)
         after = target
-        if number < len(groups) - 1:
+        if number < len(tiles) - 1:
             after = {axis: count for axis, count in sorted((shape | local).items()) if count > 1}
             slot = max(slot, math.prod(after.values()))
-        ends = [(side, _strides(side, 1)) for side in (shape, after)]
+        ends = [(side, strides_of(side)) for side in (shape, after)]
         counts = math.prod(shape[axis] for axis in outer), tile_in, math.prod(local.values())
         passes.append(
             (first_op, len(ops), *counts, *(pool.add(a, *end) for a in (axes, outer) for end in ends))
@@ -129,53 +126,20 @@ def tile(program: Program, lanes: int, across_samples: bool) -> Tiling:
     return Tiling(tables, scratch, slot, in_place)
 
 
-def _passes(
-    ops: Sequence[Op], source: Shape, limit: int, lanes: int
-) -> Iterator[tuple[list[int], list[int], int]]:
-    """Yield each pass's ops, its tile's axes and the tile's largest size.
+def _tile_of(group: Group, limit: int, lanes: int) -> tuple[list[int], int]:
+    """The axes of a pass's tile, and its largest size.
 
-    A pass takes ops in order while they fit, and reaches past those that do not for ops on its own axes.
+    The fastest spectators are left to the lanes, and others fill the tile to lengthen the inner loops.
     """
-    shape, todo = dict(source), deque(range(len(ops)))
-    while todo:
-        members, skipped = list[int](), list[int]()
-        axes, blocked = set[int](), set[int]()
-        size, peak, saved = 1, 1, 0
-        while todo and len(skipped) < _LOOKAHEAD:
-            op = ops[member := todo.popleft()]
-            pattern = op.pattern
-            if blocked.isdisjoint(op.support) and not (skipped and pattern.n_rows > pattern.n_columns):
-                factor = math.prod([shape.get(axis, 1) for axis in op.axes if axis not in axes])
-                after = size * factor // pattern.n_columns * pattern.n_rows
-                grown = after, max(peak * factor, after), (saved + size) * factor
-                if not members or (grown[1] <= limit and grown[2] <= SAVED):
-                    size, peak, saved = grown
-                    members.append(member)
-                    axes.update(op.axes)
-                    shape.update(zip(op.axes, pattern.out_shape, strict=True))
-                    continue
-            skipped.append(member)
-            blocked.update(op.support)
-            if blocked >= axes and size * 2 > limit:
-                break
-        todo.extendleft(reversed(skipped))
-        # Leave the fastest spectators to the lanes, and fill the tile with others to lengthen the inner loops.
-        reserved = 1
-        for axis in sorted(shape.keys() - axes, reverse=True):
-            if reserved < lanes:
-                reserved *= shape[axis]
-            elif peak * shape[axis] <= limit and saved * shape[axis] <= SAVED:
-                peak, saved = peak * shape[axis], saved * shape[axis]
-                axes.add(axis)
-        yield members, sorted(axes), peak
-        shape = {axis: count for axis, count in shape.items() if count > 1}
-
-
-def _strides(shape: Shape, unit: int) -> dict[int, int]:
-    strides = {}
-    for axis in reversed(list(shape)):
-        strides[axis], unit = unit, unit * shape[axis]
-    return strides
+    axes, reserved, filling = set(group.axes), 1, 1
+    for axis in sorted(group.after.keys() - axes, reverse=True):
+        count = group.after[axis]
+        if reserved < lanes:
+            reserved *= count
+        elif group.peak * filling * count <= limit and group.total * filling * count <= SAVED:
+            filling *= count
+            axes.add(axis)
+    return sorted(axes), group.peak * filling
 
 
 @by_structure
