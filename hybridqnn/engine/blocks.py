@@ -1,4 +1,4 @@
-"""Covers a sparse pattern with dense 4×4 blocks: the one shape that the CPU kernels multiply."""
+"""Covers a sparse pattern with 4×4 blocks, the unit of work, and cuts those into lines for the CPU kernels."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ SIDE = 4
 Block = tuple[list[int], list[int]]
 
 
-class Cover(NamedTuple):
-    """A short block is padded in front with zero rows that repeat its first; the true row is stored last."""
+class Lines(NamedTuple):
+    """A line is the entries that one row has in one block. Short ones are padded with 0."""
 
-    rows: np.ndarray  # (blocks, 4)
-    columns: np.ndarray  # (blocks, 4)
-    entries: np.ndarray  # (blocks, 16): the index among the pattern's entries, or -1 for 0
-    adds: np.ndarray  # (blocks, 2): whether an earlier block has written these rows, and these columns
+    rows: np.ndarray
+    columns: np.ndarray  # (lines, 4)
+    entries: np.ndarray  # (lines, 4): their numbers in the pattern
+    counts: np.ndarray
+    adds: np.ndarray  # whether an earlier line has written this row
 
 
 @by_structure
@@ -59,20 +60,19 @@ def blocks_of(pattern: Pattern) -> list[Block]:
 
 
 @by_structure
-def cover(pattern: Pattern) -> Cover:
-    entry_at = {position: i for i, position in enumerate(pattern.positions)}
-    written: tuple[set[int], set[int]] = set(), set()
-    table = []
-    for block in blocks_of(pattern):
-        rows, columns = ([-1] * (SIDE - len(side)) + side for side in block)
-        entries = [entry_at.get((row, column), -1) for row in rows for column in columns]
-        # A block with an empty side only writes zeros. Such blocks come last, so they can add 0 to index 0.
-        padded = [(side or [0])[:1] * (SIDE - len(side)) + side for side in block]
-        adds = [side[0] in seen for side, seen in zip(padded, written, strict=True)]
-        for side, seen in zip(padded, written, strict=True):
-            seen.update(side)
-        table.append((*padded, entries, adds))
-    return Cover(*(np.array(column, np.int64) for column in zip(*table, strict=True)))
+def lines_of(pattern: Pattern, transposed: bool) -> Lines:
+    """Each block's rows in turn, without their zeros. A row that has no entry at all gets one empty line."""
+    step = -1 if transposed else 1
+    entry_at = {position[::step]: i for i, position in enumerate(pattern.positions)}
+    filled, written, table = {row for row, _ in entry_at}, set[int](), []
+    for rows, columns in (block[::step] for block in blocks_of(pattern)):
+        for row in rows:
+            if (own := [column for column in columns if (row, column) in entry_at]) or row not in filled:
+                padding = [0] * (SIDE - len(own))
+                entries = [entry_at[row, column] for column in own]
+                table.append((row, own + padding, entries + padding, len(own), row in written))
+                written.add(row)
+    return Lines(*(np.array(column, np.int64) for column in zip(*table, strict=True)))
 
 
 def _chunks(items: list[int]) -> list[list[int]]:

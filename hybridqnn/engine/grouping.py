@@ -55,10 +55,3 @@ def groups(
         todo.extendleft(reversed(skipped))
         shape = {axis: count for axis, count in shape.items() if count > 1}
         yield Group(members, axes, peak, total, dict(shape))
-
-
-def strides_of(shape: Shape, unit: int = 1) -> dict[int, int]:
-    strides = {}
-    for axis in reversed(list(shape)):
-        strides[axis], unit = unit, unit * shape[axis]
-    return strides

@@ -63,8 +63,21 @@ class Pattern:
     @cached_property
     def positions(self) -> list[tuple[int, int]]:
         """Each entry's row and column in the dense matrix."""
-        rows, columns = ({key: i for i, key in enumerate(product(*side))} for side in (self.outs, self.ins))
+        rows, columns = _numbered(self.outs), self.column_numbers
         return [(rows[row], columns[column]) for row, column in self.entries]
+
+    @cached_property
+    def column_numbers(self) -> dict[Index, int]:
+        return _numbered(self.ins)
+
+    @cached_property
+    def first_row(self) -> list[tuple[int, int]]:
+        """The number and the column of each entry in it."""
+        return [(i, column) for i, (row, column) in enumerate(self.positions) if not row]
+
+
+def _numbered(side: tuple[Letters, ...]) -> dict[Index, int]:
+    return {index: i for i, index in enumerate(product(*side))}
 
 
 _pattern = by_structure(Pattern)
@@ -101,7 +114,7 @@ class Op(NamedTuple):
         return Op(self.axes, _transposed(self.pattern), self.values)
 
     def restrict(self, outs: tuple[Letters, ...] | None = None, ins: tuple[Letters, ...] | None = None) -> Op:
-        """Set the letters of one side; the other side keeps those that they are joined to."""
+        """Set the letters of one side or both. A side that is not given keeps those that still have entries."""
         pattern, kept = _restricted(self.pattern, outs, ins)
         return Op(self.axes, pattern, [self.values[i] for i in kept])
 
@@ -149,10 +162,11 @@ def _transposed(pattern: Pattern) -> Pattern:
 def _restricted(
     pattern: Pattern, outs: tuple[Letters, ...] | None, ins: tuple[Letters, ...] | None
 ) -> tuple[Pattern, list[int]]:
-    side, allowed = (0, outs) if ins is None else (1, ins)
-    sets = [set(letters) for letters in allowed or ()]
-    kept = [i for i, entry in enumerate(pattern.entries) if all(map(set.__contains__, sets, entry[side]))]
-    spanned = _spanning(len(sets), tuple(pattern.entries[i] for i in kept))
+    sets = [set(letters) for letters in (*(outs or pattern.outs), *(ins or pattern.ins))]
+    kept = [
+        i for i, (row, column) in enumerate(pattern.entries) if all(map(set.__contains__, sets, row + column))
+    ]
+    spanned = _spanning(len(pattern.ins), tuple(pattern.entries[i] for i in kept))
     return _pattern(outs or spanned.outs, ins or spanned.ins, spanned.entries), kept
 
 

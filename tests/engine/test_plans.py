@@ -178,7 +178,7 @@ def test_small_tiles_on_several_threads(batch, threads, tile, monkeypatch):
 def test_a_tight_budget_changes_nothing(backend, states):
     layer = hq.QuantumLayer(ring(7, layers=8), noise=hq.AfterLayer(hq.AmplitudeDamping(0.01))).double()
     expected = step(layer, 3)
-    with hq.memory_budget(states * 8 * 4**7), backend():
+    with hq.memory_budget(states * 8.1 * 4**7), backend():  # the kernels pad a state by up to 2%
         assert_same(expected, step(layer, 3))
 
 
@@ -194,7 +194,7 @@ def test_wide_matrices_under_a_tight_budget_change_nothing(encoding, noise, monk
 
 def test_what_cannot_fit_is_refused_with_its_size():
     layer = hq.QuantumLayer(ring(7), noise=DAMPING).double()
-    with hq.memory_budget(200_000), pytest.raises(MemoryError, match="128 KiB each.*budget is 195 KiB"):
+    with hq.memory_budget(200_000), pytest.raises(MemoryError, match="129 KiB each.*budget is 195 KiB"):
         step(layer, 1)
     with pytest.raises(MemoryError, match="needs .*iB of memory"):
         hq.QuantumLayer(ring(22, encoding=None), noise=DAMPING)()
@@ -281,7 +281,7 @@ def test_states_left_by_a_forward_pass_serve_only_its_own_backward_pass(n):
     for k in (1, 1, 0):  # directly after its forward pass, again, and after another's
         assert_same([torch.autograd.grad(costs[k], weights, retain_graph=True)[0][k]], [expected[k]])
     cost = layer(weight=weights[0]).sum()
-    with hq.memory_budget(3 * 8 * 4**7):  # another budget is another layout of the workspace
+    with hq.memory_budget(3 * 8.1 * 4**7):  # another budget is another layout of the workspace
         assert_same([torch.autograd.grad(cost, weights)[0][0]], [expected[0]])
 
 

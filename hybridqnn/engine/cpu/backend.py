@@ -27,9 +27,11 @@ def forward(
     halves = launches.halves if ticket else None
     launch = halves[0] if halves else launches.forward
     target = _new_states(rows, program.target_size, launch)
-    _run(
-        launch, Call(_numbers(x), _numbers(weight), _array(source), target, target, launch.rows_per_job, 0, 1)
-    )
+    tapped = np.zeros(target.shape, target.dtype) if len(launch.tables.taps) else target[:0]
+    given = _numbers(x), _numbers(weight), _array(source)
+    _run(launch, Call(*given, target, tapped, target, launch.rows_per_job, 0, 1))
+    if len(tapped):
+        target += tapped
     if halves:
         kept.left = ticket, launches
     return torch.from_numpy(target)
@@ -53,7 +55,7 @@ def backward(
     of_x, of_weight = np.zeros(xs.shape), np.zeros(weights.shape)
     _run(
         launch,
-        Call(xs, weights, _array(source), of_result, of_source, launch.rows_per_job, 0, 1),
+        Call(xs, weights, _array(source), of_result, of_result[:0], of_source, launch.rows_per_job, 0, 1),
         of_x,
         of_weight,
     )
@@ -71,7 +73,7 @@ def tangents(
     launch = launches_for(program, rows * len(along), source.dtype).tangents
     target = _new_states(rows * len(along), program.target_size, launch)
     given = _numbers(x), _numbers(weight), _array(source)
-    _run(launch, Call(*given, target, target, launch.rows_per_job, along.start, len(along)))
+    _run(launch, Call(*given, target, target[:0], target, launch.rows_per_job, along.start, len(along)))
     return torch.from_numpy(target).view(rows, len(along), program.target_size)
 
 

@@ -25,7 +25,7 @@ def kernel_for(tape: FlatTape, tables: Tables, dtype: np.dtype) -> Callable[...,
     It does not look at the types again, which would take ten times as long as the call itself.
     """
     numbers, states, integers = np.empty((0, 0)), np.empty((0, 0), dtype), np.empty((0, 0), np.int64)
-    call = Call(numbers, numbers, states, states, states, 0, 0, 0)
+    call = Call(numbers, numbers, states, states, states, states, 0, 0, 0)
     work = Workspace(states, states.ravel(), numbers, integers)
     arguments = tape, tables, call, work, numbers, numbers, integers, 0, 0, 0, 0
     with event.install_listener("numba:compile", _Announcer(dtype)), writing_to(execute.stats.cache_path):

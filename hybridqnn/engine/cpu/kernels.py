@@ -6,7 +6,7 @@ depends on a circuit, so each precision is compiled once.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -15,7 +15,8 @@ from ..schedule import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
 from ..tape import FlatTape
 from . import tiling as t
 from .jit import OPTIONS, inlined, inner, plain
-from .simd import cast, gather, item, lanes, load, scatter, splat, store
+from .op_kernels import apply, correlate
+from .simd import cast, gather, item, lanes, load, scatter, store
 from .tape_kernels import clear, evaluate, pull_back, push_forward
 from .tiling import Tables
 
@@ -30,6 +31,7 @@ class Call(NamedTuple):
     weight: np.ndarray
     source: np.ndarray
     target: np.ndarray  # the result, or in a backward pass its gradient
+    tapped: np.ndarray  # what taps add to the result; without rows if there is nothing to add
     source_gradient: np.ndarray  # without rows if it is not wanted
     rows_per_job: int
     first_direction: int
@@ -49,109 +51,22 @@ VALUES, SLOPES, DERIVATIVES, MASK = range(4)
 ROW, SAMPLE, DIRECTION, OFFSET, SPAN = range(5)
 
 
-@inlined
-def _load4(scratch: np.ndarray, at: int, o: Any) -> Any:
-    a, b = load(scratch, at + o[0], scratch), load(scratch, at + o[1], scratch)
-    return a, b, load(scratch, at + o[2], scratch), load(scratch, at + o[3], scratch)
-
-
-@inlined
-def _four(table: np.ndarray, row: int, at: int) -> Any:
-    at += row * table.shape[1]
-    return item(table, at), item(table, at + 1), item(table, at + 2), item(table, at + 3)
-
-
-@inlined
-def _entry(tables: Tables, values: np.ndarray, block: int, k: int, like: np.ndarray) -> Any:
-    at = 16 * block + k
-    return cast(splat(item(tables.scales, at), like) * load(values, item(tables.registers, at), like), like)
-
-
-@inlined
-def _line(tables: Tables, values: np.ndarray, block: int, k: int, step: int, like: np.ndarray) -> Any:
-    a, b = _entry(tables, values, block, k, like), _entry(tables, values, block, k + step, like)
-    return (
-        a,
-        b,
-        _entry(tables, values, block, k + 2 * step, like),
-        _entry(tables, values, block, k + 3 * step, like),
-    )
-
-
-@inlined
-def _dot(m: Any, v: Any) -> Any:
-    return m[0] * v[0] + m[1] * v[1] + m[2] * v[2] + m[3] * v[3]
-
-
-@inlined
-def _add_scaled(total: Any, scale: Any, v: Any) -> Any:
-    return total[0] + scale * v[0], total[1] + scale * v[1], total[2] + scale * v[2], total[3] + scale * v[3]
-
-
-@inlined
-def _apply(
-    tables: Tables,
-    op: int,
-    values: np.ndarray,
-    scratch: np.ndarray,
-    source: int,
-    target: int,
-    back: int,
-    add: int,
-) -> None:
-    """Multiply a tile by an op, or by its transpose if `back` is 1; add to the target if `add` is 1."""
-    reads, writes = tables.ops[op, t.INNER_IN + back], tables.ops[op, t.INNER_OUT - back]
-    down, along = 4 - 3 * back, 1 + 3 * back
-    for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
-        m0 = _line(tables, values, block, plain(0), along, scratch)
-        m1 = _line(tables, values, block, down, along, scratch)
-        m2 = _line(tables, values, block, 2 * down, along, scratch)
-        m3 = _line(tables, values, block, 3 * down, along, scratch)
-        columns = _four(tables.blocks, block, t.COLUMNS + 4 * back)
-        rows = _four(tables.blocks, block, t.ROWS - 4 * back)
-        adds = add | tables.blocks[block, t.ADDS + back]
-        for i in range(tables.ops[op, t.REPEATS]):
-            v = _load4(scratch, source + item(tables.offsets, reads + i), columns)
-            at = target + item(tables.offsets, writes + i)
-            a, b, c, d = _dot(m0, v), _dot(m1, v), _dot(m2, v), _dot(m3, v)
-            if adds:
-                old = _load4(scratch, at, rows)
-                a, b, c, d = a + old[0], b + old[1], c + old[2], d + old[3]
-            store(scratch, at + rows[0], a)
-            store(scratch, at + rows[1], b)
-            store(scratch, at + rows[2], c)
-            store(scratch, at + rows[3], d)
-
-
-@inlined
-def _credit(tables: Tables, adjoints: np.ndarray, block: int, k: int, sums: Any, like: np.ndarray) -> None:
-    for total in sums:
-        at, scale = item(tables.registers, 16 * block + k), item(tables.scales, 16 * block + k)
-        if at:
-            store(adjoints, at, load(adjoints, at, like) + splat(scale, like) * cast(total, adjoints))
-        k += 1
-
-
-@inlined
-def _correlate(
-    tables: Tables, op: int, adjoints: np.ndarray, scratch: np.ndarray, state: int, adjoint: int
-) -> None:
-    """Add the gradient of each of an op's entries, Σ adjoint[row]·state[column], to its register."""
-    reads, writes = tables.ops[op, t.INNER_IN], tables.ops[op, t.INNER_OUT]
-    zero = cast(splat(0.0, scratch), scratch)
-    for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
-        columns = _four(tables.blocks, block, plain(t.COLUMNS))
-        rows = _four(tables.blocks, block, plain(t.ROWS))
-        s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
-        for i in range(tables.ops[op, t.REPEATS]):
-            v = _load4(scratch, state + item(tables.offsets, reads + i), columns)
-            g = _load4(scratch, adjoint + item(tables.offsets, writes + i), rows)
-            s0, s1 = _add_scaled(s0, g[0], v), _add_scaled(s1, g[1], v)
-            s2, s3 = _add_scaled(s2, g[2], v), _add_scaled(s3, g[3], v)
-        _credit(tables, adjoints, block, plain(0), s0, scratch)
-        _credit(tables, adjoints, block, plain(4), s1, scratch)
-        _credit(tables, adjoints, block, plain(8), s2, scratch)
-        _credit(tables, adjoints, block, plain(12), s3, scratch)
+@inner
+def _tap(tables: Tables, call: Call, work: Workspace, op: int, state: int, adjoint: int) -> None:
+    """Add an op's taps to the result, or if `adjoint` is a place in the scratch space, take their gradient."""
+    values, derivatives, scratch = work.registers[VALUES], work.registers[DERIVATIVES], work.scratch
+    first_row = work.indices[ROW, 0]
+    for tap in range(tables.ops[op, t.FIRST_TAP], tables.ops[op, t.END_TAP]):
+        entry, column, k = tables.taps[tap, 0], tables.taps[tap, 1], tables.taps[tap, 2]
+        scale, register = tables.scales[k], tables.registers[k]
+        for lane in range(min(call.rows_per_job, len(call.target) - first_row)):
+            value, read = item(values, register + lane), item(scratch, state + entry + lane)
+            if adjoint < 0:
+                call.tapped[first_row + lane, column] += scale * value * read
+            else:
+                gradient = scale * call.target[first_row + lane, column]
+                derivatives[register + lane] += gradient * read
+                scratch[adjoint + entry + lane] += gradient * value
 
 
 @inlined
@@ -213,12 +128,14 @@ def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
     if start < first:
         _transfer(tables, call, work, stage, tile, move[4], no, tangent, no)
     for op in range(first, end):
+        if tile == 0 and len(call.tapped):
+            _tap(tables, call, work, op, state, plain(-1))
         if op > start:
-            _apply(tables, op, values, scratch, tangent, spare_tangent, no, no)
+            apply(tables, op, values, scratch, tangent, spare_tangent, no, no)
         if op == start or (start < op <= stop and tables.ops[op, t.VARIES]):
-            _apply(tables, op, derivatives, scratch, state, spare_tangent, no, plain(op > start))
+            apply(tables, op, derivatives, scratch, state, spare_tangent, no, plain(op > start))
         if op < stop:
-            _apply(tables, op, values, scratch, state, spare, no, no)
+            apply(tables, op, values, scratch, state, spare, no, no)
         state, spare, tangent, spare_tangent = spare, state, spare_tangent, tangent
     if end <= stop:
         _transfer(tables, call, work, stage, tile, move[3], yes, state, yes)
@@ -234,9 +151,7 @@ def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
     first, end = tables.passes[stage, t.FIRST_OP], tables.passes[stage, t.END_OP]
     _transfer(tables, call, work, stage, tile, move[2], no, tables.ops[first, t.SAVED_AT], no)
     for op in range(first, end - 1):
-        _apply(
-            tables, op, values, scratch, tables.ops[op, t.SAVED_AT], tables.ops[op + 1, t.SAVED_AT], no, no
-        )
+        apply(tables, op, values, scratch, tables.ops[op, t.SAVED_AT], tables.ops[op + 1, t.SAVED_AT], no, no)
 
     adjoint, spare = no, tables.buffer
     _transfer(tables, call, work, stage, tile, move[3], yes, adjoint, no)
@@ -256,10 +171,12 @@ def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
     wanted = move[4] != SOURCE_GRADIENT or len(call.source_gradient) > 0
     for op in range(end - 1, first - 1, -1):
         if tables.ops[op, t.VARIES]:
-            _correlate(tables, op, work.registers[DERIVATIVES], scratch, tables.ops[op, t.SAVED_AT], adjoint)
+            correlate(tables, op, work.registers[DERIVATIVES], scratch, tables.ops[op, t.SAVED_AT], adjoint)
         if wanted or op > first:
-            _apply(tables, op, values, scratch, adjoint, spare, yes, no)
+            apply(tables, op, values, scratch, adjoint, spare, yes, no)
             adjoint, spare = spare, adjoint
+        if tile == 0 and len(tables.taps):
+            _tap(tables, call, work, op, tables.ops[op, t.SAVED_AT], adjoint)
     if wanted:
         _transfer(tables, call, work, stage, tile, move[4], no, adjoint, yes)
 
@@ -269,11 +186,10 @@ def _find_span(tables: Tables, work: Workspace) -> None:
     """Note the first and the last op whose entries vary along this job's directions."""
     start, stop, derivatives = len(tables.ops) - 1, -1, work.registers[DERIVATIVES]
     for op in range(len(tables.ops)):
-        for block in range(tables.ops[op, t.FIRST_BLOCK], tables.ops[op, t.END_BLOCK]):
-            for k in range(16 * block, 16 * block + 16):
-                for lane in range(lanes(work.scratch)):
-                    if item(derivatives, item(tables.registers, k) + lane) != 0:
-                        start, stop = min(start, op), op
+        for k in range(tables.ops[op, t.FIRST_VALUE], tables.ops[op, t.END_VALUE]):
+            for lane in range(lanes(work.scratch)):
+                if item(derivatives, item(tables.registers, k) + lane) != 0:
+                    start, stop = min(start, op), op
     work.indices[SPAN, 0], work.indices[SPAN, 1] = start, max(start, stop)
 
 

@@ -46,7 +46,7 @@ class Launches:
 
     def __init__(self, program: Program, rows: int, dtype: torch.dtype, threads: int) -> None:
         self._decide = partial(_decide, program, rows, _DTYPES[dtype], threads)
-        least = program.peak * dtype.itemsize * LEAST_SLOTS
+        least = program.tapped.peak * dtype.itemsize * LEAST_SLOTS
         self._may_halve = rows == 1 and least <= min(KEPT_BYTES, memory.allowance())
 
     @cached_property
@@ -80,7 +80,7 @@ def launches_for(program: Program, rows: int, dtype: torch.dtype) -> Launches:
 
 
 def _decide(program: Program, rows: int, dtype: np.dtype, threads: int, mode: Mode) -> Launch:
-    lanes = VECTOR_BYTES // dtype.itemsize
+    program, lanes = program if mode == "tangents" else program.tapped, VECTOR_BYTES // dtype.itemsize
     # Lanes across samples need no shuffling, but make the state larger by their number.
     across = program.peak <= TILE // 16 or (program.peak <= TILE and 2 * rows >= lanes)
     if (lanes, across) not in program.compiled:

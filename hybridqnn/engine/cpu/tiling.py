@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..blocks import cover
-from ..grouping import Group, Shape, groups, strides_of
+from ..blocks import SIDE, lines_of
+from ..grouping import Group, Shape, groups
 from ..ops import Pattern, by_structure
 from ..program import Program, shape_of
 
@@ -21,22 +21,26 @@ TILE = 4096
 """Vectors in a tile (256 KiB): six wires in the Pauli basis."""
 SAVED = 10 * TILE
 """Vectors that a pass may keep for its backward half, so that they stay in cache."""
+_PAGE = 1024  # elements
 _STAGGER = 5  # vectors between buffers, so that equal offsets fall in different cache sets
 
 # The columns of the tables. IN and OUT are each followed by the other side's twin.
 FIRST_OP, END_OP, SPECTATORS, TILE_IN, TILE_OUT, ROWS_IN, ROWS_OUT, OUTER_IN, OUTER_OUT = range(9)
-FIRST_BLOCK, END_BLOCK, REPEATS, INNER_IN, INNER_OUT, SAVED_AT, VARIES = range(7)
-COLUMNS, ROWS, ADDS = 0, 4, 8
+REPEATS, INNER_IN, INNER_OUT, SAVED_AT, VARIES, FIRST_VALUE, END_VALUE, FIRST_TAP, END_TAP = range(9)
+LINES = 9  # where an op's lines begin, where those of its transpose begin, and where they end
+ROW, COLUMNS, ENTRIES, COUNT, ADDS, LINE_VARIES = 0, 1, 5, 9, 10, 11
 
 
 class Tables(NamedTuple):
     passes: np.ndarray
     ops: np.ndarray
-    blocks: np.ndarray  # offsets of 4 columns and 4 rows in the tile, and whether to add to each side
-    scales: np.ndarray  # (blocks, 16)
-    registers: np.ndarray  # (blocks, 16)
+    lines: np.ndarray  # rows and columns are offsets in the tile, and entries offsets from `entries`
+    taps: np.ndarray  # an offset in the tile, the output's column, and the number of the value
+    scales: np.ndarray  # of the program's values
+    registers: np.ndarray
     offsets: np.ndarray  # the lists of offsets to which ROWS, OUTER and INNER point
     buffer: int  # elements in each of the four buffers with which the scratch space starts
+    entries: int  # where it holds the entries of the op at work, or their gradients
 
 
 class Tiling(NamedTuple):
@@ -65,65 +69,85 @@ class _Offsets:
         return self._starts[key]
 
 
+class _OpTables:
+    """Gathers the rows of the ops, their lines and their taps, in the order in which they run."""
+
+    def __init__(self, program: Program, lanes: int, pool: _Offsets) -> None:
+        self._program, self._lanes, self._pool = program, lanes, pool
+        self.ops: list[tuple[int, ...]] = []
+        self._lines: list[np.ndarray] = []
+        self._taps: list[tuple[Any, ...]] = []
+
+    def add(self, member: int, before: Shape, saved_at: int) -> Shape:
+        """Add an op on a tile of this shape, and return the shape that it leaves."""
+        program, first_tap = self._program, len(self._taps)
+        axes, pattern, values = program.ops[member]
+        after = {**before, **dict(zip(axes, pattern.out_shape, strict=True))}
+        sides = [(shape, _strides(shape, self._lanes)) for shape in (before, after)]
+        reads, writes = (tuple([strides[axis] for axis in axes]) for _, strides in sides)
+        bounds = [self.ops[-1][-1] if self.ops else 0]
+        for transposed in (False, True):
+            self._lines.append(_line_table(pattern, transposed, reads, writes))
+            bounds.append(bounds[-1] + len(self._lines[-1]))
+        for entry, column, _ in program.taps.get(member, ()):
+            # Taps all share the output's axis, so they run in the order in which their values stand.
+            value = program.first_values[-1] + len(self._taps)
+            self._taps.append((_offsets(entry, pattern.in_shape, reads), column, value))
+        inner = [axis for axis in before if axis not in axes]
+        loop = math.prod([before[axis] for axis in inner]), *(self._pool.add(inner, *side) for side in sides)
+        spans = *program.first_values[member : member + 2], first_tap, len(self._taps), *bounds
+        self.ops.append((*loop, saved_at, any(register for _, register in values), *spans))
+        return after
+
+    def finish(self, passes: np.ndarray, buffer: int, entries: int) -> Tables:
+        _, scales, registers = self._program.entries
+        ops, lines = np.array(self.ops, np.int64), np.concatenate(self._lines)
+        numbers = lines[:, ENTRIES:COUNT] + ops[:, [FIRST_VALUE]].repeat(ops[:, -1] - ops[:, LINES], 0)
+        varies = (np.append(registers, 0)[numbers] * (np.arange(SIDE) < lines[:, [COUNT]])).any(1)
+        lines[:, ENTRIES:COUNT] *= self._lanes
+        lines, taps = np.column_stack([lines, varies]), np.array(self._taps, np.int64).reshape(-1, 3)
+        offsets = np.concatenate(self._pool.lists)
+        return Tables(passes, ops, lines, taps, scales, registers * self._lanes, offsets, buffer, entries)
+
+
 def tile(program: Program, lanes: int, across_samples: bool) -> Tiling:
-    tape, scales, registers = program.entries
-    source, target = shape_of(program.source), shape_of(program.target)
+    shape, target = shape_of(program.source), shape_of(program.target)
     limit = TILE if across_samples else min(TILE, max(program.peak // lanes, 64))
     tiles = [
         (group.members, *_tile_of(group, limit, 1 if across_samples else lanes))
-        for group in groups(program.ops, source, limit, SAVED)
+        for group in groups(program.ops, shape, limit, SAVED)
     ]
     buffer = (max(peak for *_, peak in tiles) + _STAGGER) * lanes
 
-    pool, shape = _Offsets(), source
-    passes, ops, blocks, entries = [], list[tuple[int, ...]](), [], []
-    n_blocks, scratch, slot = 0, 0, 1
+    pool, strides = _Offsets(), _strides(shape, 1)
+    tables, passes, scratch, slot = _OpTables(program, lanes, pool), [], 0, 1
     for number, (members, axes, _) in enumerate(tiles):
-        local = {axis: shape.get(axis, 1) for axis in axes}
+        local: Shape = {axis: shape.get(axis, 1) for axis in axes}
         outer = [axis for axis in shape if axis not in local]
-        first_op, tile_in, saved_at = len(ops), math.prod(local.values()), 4 * buffer
-        strides = strides_of(local, lanes)
+        first_op, tile_in, saved_at = len(tables.ops), math.prod(local.values()), 4 * buffer
         for member in members:
-            op, before, strides_before = program.ops[member], local, strides
-            if op.pattern.in_shape != op.pattern.out_shape:
-                local = local | dict(zip(op.axes, op.pattern.out_shape, strict=True))
-                strides = strides_of(local, lanes)
-            inner = [axis for axis in axes if axis not in op.axes]
-            sides = (tuple([side[axis] for axis in op.axes]) for side in (strides_before, strides))
-            blocks.append(_block_table(op.pattern, *sides))
-            entries.append((cover(op.pattern).entries, program.first_values[member]))
-            repeats = math.prod([local[axis] for axis in inner])
-            inner_in, inner_out = pool.add(inner, before, strides_before), pool.add(inner, local, strides)
-            varies = any(register for _, register in op.values)
-            ops.append((n_blocks, n_blocks + len(blocks[-1]), repeats, inner_in, inner_out, saved_at, varies))
-            n_blocks += len(blocks[-1])
-            saved_at += (repeats * op.pattern.n_columns + _STAGGER) * lanes
+            saved = (math.prod(local.values()) + _STAGGER) * lanes
+            local, saved_at = tables.add(member, local, saved_at), saved_at + saved
         scratch = max(scratch, saved_at)
-        after = target
+        after, strides_after = target, _strides(target, 1)
         if number < len(tiles) - 1:
-            after = {axis: count for axis, count in sorted((shape | local).items()) if count > 1}
-            slot = max(slot, math.prod(after.values()))
-        ends = [(side, strides_of(side)) for side in (shape, after)]
+            after = {axis: count for axis, count in sorted({**shape, **local}.items()) if count > 1}
+            strides_after = _strides(after, 1, 0 if across_samples else lanes)
+            slot = max(slot, 1 + sum((after[axis] - 1) * strides_after[axis] for axis in after))
         counts = math.prod(shape[axis] for axis in outer), tile_in, math.prod(local.values())
-        passes.append(
-            (first_op, len(ops), *counts, *(pool.add(a, *end) for a in (axes, outer) for end in ends))
+        lists = (
+            pool.add(some, *end)
+            for some in (axes, outer)
+            for end in ((shape, strides), (after, strides_after))
         )
-        shape = after
+        passes.append((first_op, len(tables.ops), *counts, *lists))
+        shape, strides = after, strides_after
 
-    within = np.concatenate([table for table, _ in entries])
-    firsts = np.repeat([first for _, first in entries], [len(table) for table, _ in entries])
-    value = np.where(within < 0, -1, within + firsts[:, None])  # -1 finds the 0 appended below
-    tables = Tables(
-        np.array(passes, np.int64),
-        np.array(ops, np.int64),
-        np.concatenate(blocks),
-        np.append(scales, 0.0)[value],
-        np.append(registers, 0)[value] * lanes,
-        np.concatenate(pool.lists),
-        buffer,
-    )
     in_place = tuple(row[ROWS_IN] == row[ROWS_OUT] and row[OUTER_IN] == row[OUTER_OUT] for row in passes)
-    return Tiling(tables, scratch, slot, in_place)
+    entries = max(1, *(len(op.values) for op in program.ops)) * lanes
+    return Tiling(
+        tables.finish(np.array(passes, np.int64), buffer, scratch), scratch + entries, slot, in_place
+    )
 
 
 def _tile_of(group: Group, limit: int, lanes: int) -> tuple[list[int], int]:
@@ -142,11 +166,25 @@ def _tile_of(group: Group, limit: int, lanes: int) -> tuple[list[int], int]:
     return sorted(axes), group.peak * filling
 
 
-@by_structure
-def _block_table(pattern: Pattern, strides_in: tuple[int, ...], strides_out: tuple[int, ...]) -> np.ndarray:
-    def offsets(flat: np.ndarray, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
-        return np.stack(np.unravel_index(flat, (1, *shape)), -1) @ np.array((0, *strides))
+def _strides(shape: Shape, unit: int, padding: int = 0) -> dict[int, int]:
+    """With `padding`, none is a multiple of a page: lanes that lie whole pages apart evict each other from cache."""
+    strides = {}
+    for axis in reversed(list(shape)):
+        strides[axis] = unit if unit % _PAGE else unit + padding
+        unit = strides[axis] * shape[axis]
+    return strides
 
-    blocks = cover(pattern)
-    columns = offsets(blocks.columns, pattern.in_shape, strides_in)
-    return np.hstack([columns, offsets(blocks.rows, pattern.out_shape, strides_out), blocks.adds])
+
+def _offsets(flat: np.ndarray | int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    return np.stack(np.unravel_index(flat, (1, *shape)), -1) @ np.array((0, *strides))
+
+
+@by_structure
+def _line_table(
+    pattern: Pattern, transposed: bool, strides_in: tuple[int, ...], strides_out: tuple[int, ...]
+) -> np.ndarray:
+    rows, columns, *rest = lines_of(pattern, transposed)
+    reads, writes = [(pattern.in_shape, strides_in), (pattern.out_shape, strides_out)][
+        :: -1 if transposed else 1
+    ]
+    return np.column_stack([_offsets(rows, *writes), _offsets(columns, *reads), *rest])
