@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 import hybridqnn as hq
-from hybridqnn.engine.cpu.kernels import execute
+from hybridqnn.engine.cpu.team import execute
 
 SCRIPT = """
 from numba.core import caching

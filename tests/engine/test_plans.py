@@ -2,7 +2,9 @@
 
 import math
 import random
+from concurrent.futures import Future
 from contextlib import nullcontext
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from torch import nn
 import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient, ising_ansatz
 from hybridqnn.engine import schedule, simulation, torch_backend_only
-from hybridqnn.engine.cpu import launch, tiling
+from hybridqnn.engine.cpu import launch, threads, tiling
 from hybridqnn.engine.dense import choice
 from hybridqnn.engine.plans import Backward, ConeByCone, Forward, InPieces, StateVector
 from hybridqnn.engine.simulation import Simulation
@@ -158,17 +160,30 @@ def test_fused_equals_unfused(monkeypatch):
 
 
 @pytest.mark.parametrize("batch", [1, 3, 21])
-@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize("n_threads", [2, 3])
 @pytest.mark.parametrize("tile", [64, 256])
-def test_small_tiles_on_several_threads(batch, threads, tile, monkeypatch):
+def test_small_tiles_on_several_threads(batch, n_threads, tile, monkeypatch):
     layer = hq.QuantumLayer(ring(6), noise=DAMPING).double()
     with torch_backend_only():
         expected = (*step(layer, batch), hq.qfim(layer, torch.ones(6)))
     monkeypatch.setattr(tiling, "TILE", tile)
     monkeypatch.setattr(launch, "THREADED_CALL", 0)
-    monkeypatch.setattr(launch, "THREADED_PASS", 0)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    if batch < 4:  # so that the state is large enough for threads to share it
+        monkeypatch.setattr(launch, "TILE", tile)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: n_threads)
     assert_same(expected, (*step(layer, batch), hq.qfim(layer.with_noise(DAMPING), torch.ones(6))))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_threads_repeat_bit_for_bit_whichever_of_them_comes(batch, monkeypatch):
+    """Four threads on fewer cores wait in vain at times. With a pool that is busy, none comes at all."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    layer = hq.QuantumLayer(ring(9, layers=4), noise=DAMPING).double()
+    first, *again = (step(layer, batch) for _ in range(4))
+    monkeypatch.setattr(threads._pool, "submit", Mock(side_effect=lambda *_: Future()))
+    again.append(step(layer, batch))
+    assert threads._pool.submit.called
+    torch.testing.assert_close(again, [first] * 4, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

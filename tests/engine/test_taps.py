@@ -56,9 +56,8 @@ def test_taps_change_no_value_or_gradient(seed, monkeypatch):
     monkeypatch.setattr(simulation, "_WORTH_A_CHOICE", float("inf"))
     if seed % 2:  # several tiles in a pass, shared by threads
         monkeypatch.setattr(tiling, "TILE", 64)
-        monkeypatch.setattr(launch, "TILE", 64)
+        monkeypatch.setattr(launch, "TILE", 1 if batch < 4 else launch.TILE)
         monkeypatch.setattr(launch, "THREADED_CALL", 0)
-        monkeypatch.setattr(launch, "THREADED_PASS", 1)
         monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     layer = hq.QuantumLayer(circuit, measure, DAMPING, dtype=torch.float64)
     x = torch.rand(batch, n, dtype=torch.float64, requires_grad=True)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import product
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,10 +11,10 @@ from ..program import Program
 from .kernels import Call
 from .launch import Launch, launches_for
 from .spinning import watch
-from .threads import run_all
+from .threads import run_together
 from .workspaces import abandon, aligned, kept, workspaces
 
-_NOTHING = np.zeros((1, 0))
+_NOTHING, _NO_GRADIENTS = np.zeros((1, 0)), np.zeros((1, 1, 0))
 
 
 def forward(
@@ -52,7 +50,7 @@ def backward(
     halves = launches.halves if kept.left == (ticket, launches) else None
     launch = halves[1] if halves else launches.backward
     of_source = _new_states(len(of_result), program.source_size, launch) if for_source else of_result[:0]
-    of_x, of_weight = np.zeros(xs.shape), np.zeros(weights.shape)
+    of_x, of_weight = np.zeros((parts := launch.sizes.threads, *xs.shape)), np.zeros((parts, *weights.shape))
     _run(
         launch,
         Call(xs, weights, _array(source), of_result, of_result[:0], of_source, launch.rows_per_job, 0, 1),
@@ -87,7 +85,8 @@ def _numbers(tensor: Tensor | None) -> np.ndarray:
     return np.array(tensor.numpy(force=True), np.float64, copy=None, order="C", ndmin=2)
 
 
-def _like(gradient: np.ndarray, tensor: Tensor) -> Tensor:
+def _like(parts: np.ndarray, tensor: Tensor) -> Tensor:
+    gradient = parts.sum(0) if len(parts) > 1 else parts[0]
     array = gradient if tensor.ndim == 2 else gradient[0]
     return torch.from_numpy(array.astype(np.float32) if tensor.dtype is torch.float32 else array)
 
@@ -101,24 +100,15 @@ def _new_states(rows: int, entries: int, launch: Launch) -> np.ndarray:
     return aligned(n_bytes).view(dtype).reshape(rows, entries)
 
 
-def _run(launch: Launch, call: Call, of_x: np.ndarray = _NOTHING, of_weight: np.ndarray = _NOTHING) -> None:
-    """Make the launch's moves. A backward pass adds its gradients to `of_x` and `of_weight`."""
-    kernel, tape, tables, moves, _, bounds, sizes = launch
-    works = workspaces(sizes)
-    if len(works) == 1:
-        kernel(tape, tables, call, works[0], of_x, of_weight, moves, 0, bounds[-1], 0, 1)
-        return
-    parts = [(of_x, of_weight), *((np.zeros(of_x.shape), np.zeros(of_weight.shape)) for _ in works[1:])]
-    threads = [(tape, tables, call, work, *part) for work, part in zip(works, parts, strict=True)]
+def _run(
+    launch: Launch, call: Call, of_x: np.ndarray = _NO_GRADIENTS, of_weight: np.ndarray = _NO_GRADIENTS
+) -> None:
+    """Make the launch's moves. A backward pass adds each part's gradients to its row of `of_x` and `of_weight`."""
+    kernel, tape, tables, moves, _, n_jobs, sizes = launch
     try:
-        if sizes.shared:
-            for job, move in product(range(bounds[-1]), moves[:, None]):
-                run_all(kernel, [(*own, move, job, job + 1, i, len(works)) for i, own in enumerate(threads)])
-        else:
-            run_all(kernel, [(*own, moves, *bounds[i : i + 2], 0, 1) for i, own in enumerate(threads)])
+        run_together(
+            kernel, (tape, tables, call, workspaces(sizes), of_x, of_weight, moves, n_jobs), sizes.threads
+        )
     except BaseException:  # after an interrupt the other threads may still be writing
         abandon()
         raise
-    for more_x, more_weight in parts[1:]:
-        of_x += more_x
-        of_weight += more_weight

@@ -12,22 +12,23 @@ from numba.core import event
 
 from ...files import writing_to
 from ..tape import FlatTape
-from .kernels import Call, Workspace, execute
+from .kernels import Call, Workspace
+from .team import execute
 from .tiling import Tables
 
 with suppress(RuntimeError):  # neither the package's folder nor the user's home can be written to
     execute.enable_caching()
 
 
-def kernel_for(tape: FlatTape, tables: Tables, dtype: np.dtype) -> Callable[..., None]:
+def kernel_for(tape: FlatTape, tables: Tables, dtype: np.dtype) -> Callable[..., bool]:
     """`execute` for these tables, to be called with contiguous arrays of the types below.
 
     It does not look at the types again, which would take ten times as long as the call itself.
     """
     numbers, states, integers = np.empty((0, 0)), np.empty((0, 0), dtype), np.empty((0, 0), np.int64)
     call = Call(numbers, numbers, states, states, states, states, 0, 0, 0)
-    work = Workspace(states, states.ravel(), numbers, integers)
-    arguments = tape, tables, call, work, numbers, numbers, integers, 0, 0, 0, 0
+    works, gradients = Workspace(states[None], states, numbers[None], integers[None]), numbers[None]
+    arguments = tape, tables, call, works, gradients, gradients, integers, 0, integers.ravel(), 0
     with event.install_listener("numba:compile", _Announcer(dtype)), writing_to(execute.stats.cache_path):
         return execute.compile(tuple(map(typeof, arguments)))
 

@@ -1,6 +1,6 @@
 """How the kernels are compiled.
 
-Numba's cache watches only the file of the entry point: touch kernels.py after changing a function that it calls.
+Numba's cache watches only the file of the entry point: touch team.py after changing a function that it calls.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The one compiled entry point: it follows a list of moves over a program's tables, for a range of jobs.
+"""Kernels that follow a list of moves over a program's tables, for a range of jobs.
 
 A job is as many rows of the batch as share a vector: one for each lane, or one for all of them. Nothing here
 depends on a circuit, so each precision is compiled once.
@@ -9,12 +9,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ..schedule import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
 from ..tape import FlatTape
 from . import tiling as t
-from .jit import OPTIONS, inlined, inner, plain
+from .jit import inlined, inner, plain
 from .op_kernels import apply, correlate
 from .simd import cast, gather, item, lanes, load, scatter, store
 from .tape_kernels import clear, evaluate, pull_back, push_forward
@@ -39,7 +38,7 @@ class Call(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """What one thread writes to. Threads that share a job share `slots`."""
+    """What one part of a call writes to. Parts that share a job share `slots`."""
 
     slots: np.ndarray  # (slots, elements)
     scratch: np.ndarray
@@ -193,8 +192,8 @@ def _find_span(tables: Tables, work: Workspace) -> None:
     work.indices[SPAN, 0], work.indices[SPAN, 1] = start, max(start, stop)
 
 
-@njit(nogil=True, **OPTIONS)
-def execute(
+@inlined
+def make_moves(
     tape: FlatTape,
     tables: Tables,
     call: Call,
@@ -202,12 +201,11 @@ def execute(
     x_gradient: np.ndarray,
     weight_gradient: np.ndarray,
     moves: np.ndarray,
-    first_job: int,
-    end_job: int,
-    part: int,
-    n_parts: int,
+    jobs: tuple[int, int],
+    share: tuple[int, int],
 ) -> None:
-    """Make the moves for each job, on this thread's `part` of each pass's tiles."""
+    """Make the moves for a range of jobs. A `share` of (k, n) takes the k-th of n parts of each pass's tiles."""
+    (first_job, end_job), (part, n_parts) = jobs, share
     like, width = work.scratch, lanes(work.scratch)
     values, slopes, derivatives = work.registers[VALUES], work.registers[SLOPES], work.registers[DERIVATIVES]
     samples, directions = work.indices[SAMPLE], work.indices[DIRECTION]

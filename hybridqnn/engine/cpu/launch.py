@@ -20,11 +20,7 @@ from .tiling import TILE, Tables, Tiling, tile
 from .workspaces import KEPT_BYTES, Sizes
 
 THREADED_CALL = 500_000 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 250_000
-THREADED_PASS = 400_000
-"""Blocks of work from which waking a thread pays: in a whole call, and in each pass of one large state.
-
-Without AVX-512 a block takes twice as long.
-"""
+"""Blocks of work in a call from which waking a thread pays. Without AVX-512 a block takes twice as long."""
 
 _DTYPES: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
 
@@ -32,12 +28,12 @@ Mode = Literal["forward", "backward", "tangents"]
 
 
 class Launch(NamedTuple):
-    kernel: Callable[..., None]
+    kernel: Callable[..., bool]
     tape: FlatTape
     tables: Tables
     moves: np.ndarray
     rows_per_job: int
-    bounds: list[int]  # of each thread's jobs, unless they share every job
+    n_jobs: int
     sizes: Sizes
 
 
@@ -99,17 +95,17 @@ def _decide(program: Program, rows: int, dtype: np.dtype, threads: int, mode: Mo
 
     # Threads take whole jobs if there are enough of those and memory for them, and otherwise share each pass.
     apart = (n_jobs % threads == 0 or n_jobs > 4 * threads) and held == wanted * threads
-    shared = threads > 1 and not apart and job_work > THREADED_PASS * n_passes
-    if not shared:
-        threads = max(1, min(threads, n_jobs, held // least if least else threads))
+    separate = max(1, min(threads, n_jobs, held // least if least else threads))
+    sharing = min(threads, program.peak // (TILE * lanes))  # each needs a tile
+    shared = not apart and sharing > 1 and sharing >= separate
+    threads = sharing if shared else separate
     n_slots = min(wanted, held if shared else held // threads)
 
     tape = program.entries[0]
     n_registers = 1 + len(tape.inputs) + len(tape.weights) + len(tape.functions)
     sizes = Sizes(dtype, threads, shared, n_slots, slot, tiling.scratch, n_registers)
-    bounds = [n_jobs * i // threads for i in range(threads + 1)]
     tables, moves = tiling.tables, _moves(mode, tiling.in_place, n_slots)
-    return Launch(kernel_for(tape, tables, dtype), tape, tables, moves, rows_per_job, bounds, sizes)
+    return Launch(kernel_for(tape, tables, dtype), tape, tables, moves, rows_per_job, n_jobs, sizes)
 
 
 def _moves(mode: Mode, in_place: tuple[bool, ...], n_slots: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Explicit 64-byte vectors for Numba. LLVM maps them to whatever the processor has.
+"""Explicit 64-byte vectors, and atomic operations, for Numba. LLVM maps them to whatever the processor has.
 
 Numba's own vectoriser gives up on loops whose addresses come from tables. An argument `like` is an array whose
 type sets the number of lanes: 8 for float64, 16 for float32. Indices count elements and are not checked.
@@ -143,3 +143,18 @@ def scatter(typing: Any, array: Any, index: Any, offsets: Any, vector: Any) -> A
             builder.store(builder.extract_element(args[3], lane), pointer)
 
     return types.void(array, types.int64, offsets, vector), generate
+
+
+def _atomic(operation: str) -> Any:
+    """Changes one integer so that all threads see the changes in one order, and returns what it was."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _address(context, builder, signature.args[0], *args[:2])
+        return builder.atomic_rmw(operation, pointer, args[2], "seq_cst")
+
+    return intrinsic(
+        lambda typing, array, index, value: (types.int64(array, types.int64, types.int64), generate)
+    )
+
+
+atomic_add, atomic_max = _atomic("add"), _atomic("max")

@@ -1,15 +1,19 @@
 """A pool of ordinary threads for kernels that release the interpreter lock.
 
 Numba's own threading layers abort when two Python threads call in, or in a forked child. Threads here sleep
-while they wait, so that two processes can share their cores.
+between calls, so that two processes can share their cores.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+import numpy as np
+
+from .team import CLAIMED, STOPPED
 
 _pool: ThreadPoolExecutor
 
@@ -24,12 +28,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)  # the parent's threads do not exist there
 
 
-def run_all(function: Callable[..., None], arguments: Sequence[tuple[Any, ...]]) -> None:
-    """Call the function with each tuple of arguments, side by side, the first in this thread."""
-    futures = [_pool.submit(function, *each) for each in arguments[1:]]
-    function(*arguments[0])
-    for future, each in zip(futures, arguments[1:], strict=True):
-        if future.cancel():  # no thread has woken yet, and this one is free
-            function(*each)
-        else:
-            future.result()
+def run_together(kernel: Callable[..., bool], arguments: tuple[Any, ...], count: int) -> None:
+    """Enter the kernel with `count` threads, this one among them, until it says that it has finished."""
+    progress, finished = np.zeros(CLAIMED + count, np.int64), False
+    while not finished:
+        progress[STOPPED] = 0
+        helpers = [_pool.submit(kernel, *arguments, progress, thread) for thread in range(1, count)]
+        finished = kernel(*arguments, progress, 0)
+        for helper in helpers:
+            finished |= not helper.cancel() and helper.result()

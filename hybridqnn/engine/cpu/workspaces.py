@@ -25,17 +25,15 @@ class Sizes(NamedTuple):
     n_registers: int
 
     @property
-    def parts(self) -> list[tuple[tuple[int, int], np.dtype]]:
-        """The shape and type of each array: the slots, then three more for each thread."""
+    def parts(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+        """The shape and type of each of the workspace's arrays."""
         lanes = VECTOR_BYTES // self.dtype.itemsize
-        own = [
-            ((1, self.scratch), self.dtype),
-            ((4, self.n_registers * lanes), np.dtype("f8")),
-            ((5, lanes), np.dtype("i8")),
+        return [
+            ((1 if self.shared else self.threads, self.n_slots, self.slot), self.dtype),
+            ((self.threads, self.scratch), self.dtype),
+            ((self.threads, 4, self.n_registers * lanes), np.dtype("f8")),
+            ((self.threads, 5, lanes), np.dtype("i8")),
         ]
-        return [((self.n_slots, self.slot), self.dtype)] * (
-            1 if self.shared else self.threads
-        ) + own * self.threads
 
     @property
     def n_bytes(self) -> int:
@@ -45,7 +43,7 @@ class Sizes(NamedTuple):
 class _Kept(threading.local):
     def __init__(self) -> None:
         self.buffer = np.empty(0, np.uint8)
-        self.carved: dict[Sizes, list[Workspace]] = {}
+        self.carved: dict[Sizes, Workspace] = {}
         self.left: object = None  # marks the forward pass whose states are still in the buffer
 
 
@@ -63,25 +61,18 @@ def aligned(n_bytes: int) -> np.ndarray:
     return raw[-raw.ctypes.data % VECTOR_BYTES :][:n_bytes]
 
 
-def workspaces(sizes: Sizes) -> list[Workspace]:
-    """One for each thread, carved from the calling thread's buffer. They are valid until its next call."""
+def workspaces(sizes: Sizes) -> Workspace:
+    """Those of all parts in one, carved from the calling thread's buffer, and valid until its next call."""
     kept.left = None
     if works := kept.carved.get(sizes):
         return works
-    parts, threads, shared = sizes.parts, sizes.threads, sizes.shared
+    parts = sizes.parts
     ends = np.cumsum([math.prod(shape) * kind.itemsize for shape, kind in parts])
     buffer = kept.buffer
     if len(buffer) < ends[-1]:
         buffer = aligned(ends[-1])
-    arrays = [
-        raw.view(kind).reshape(shape)
-        for raw, (shape, kind) in zip(np.split(buffer, ends), parts, strict=False)
-    ]
-    own = arrays[-3 * threads :]
-    works = [
-        Workspace(arrays[0 if shared else i], own[3 * i][0], own[3 * i + 1], own[3 * i + 2])
-        for i in range(threads)
-    ]
+    pieces = zip(np.split(buffer, ends), parts, strict=False)
+    works = Workspace(*(raw.view(kind).reshape(shape) for raw, (shape, kind) in pieces))
     if ends[-1] <= KEPT_BYTES:
         if buffer is not kept.buffer or len(kept.carved) > 256:
             kept.buffer, kept.carved = buffer, {}
