@@ -10,7 +10,7 @@ from benchmarks.timing import Measurement
 from benchmarks.workloads import Workload
 
 OURS = "hybridqnn"
-DEFAULT_PEERS = ("tensorcircuit", "pennylane", "aer", "lightning", "qml_essentials", "dense_numpy")
+DEFAULT_PEERS = ("tensorcircuit", "pennylane", "aer", "lightning", "qml_essentials", "dense_numpy", "einsum")
 PEERS = (*DEFAULT_PEERS, "tensorcircuit_default")
 KEPT_PROGRAMS = "BENCHMARK_KEPT_PROGRAMS"
 """The environment variable that tells the workers where TensorCircuit's compiled programs are kept."""

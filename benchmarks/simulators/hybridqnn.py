@@ -46,11 +46,13 @@ def inputs(workload: Workload, dtype: str = "float64") -> torch.Tensor | None:
     return torch.from_numpy(workload.arguments(dtype)["x"]) if workload.batch else None
 
 
-def prepare_step(workload: Workload, dtype: str = "float64") -> Callable[[], dict[str, torch.Tensor]]:
-    layer, x = build(workload, dtype), inputs(workload, dtype)
+def prepare_step(
+    workload: Workload, dtype: str = "float64", device: str = "cpu"
+) -> Callable[[], dict[str, torch.Tensor]]:
+    layer, x = build(workload, dtype).to(device), inputs(workload, dtype)
     leaves = {"weight": layer.weight}
     if x is not None:
-        leaves["x"] = x.requires_grad_()
+        leaves["x"] = x = x.to(device).requires_grad_()
     if workload.size("strength"):
         (leaves["strength"],) = layer.strengths
 
