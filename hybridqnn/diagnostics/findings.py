@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor
@@ -13,7 +13,6 @@ from torch import Tensor
 from ..circuits.instructions import ChannelOp, GateOp, LayerEnd
 from ..circuits.measurements import State
 from ..circuits.steps import does_nothing
-from ..circuits.symbols import Scalar, Symbol
 from ..layers.base import Layer
 from ..noise.readout import Readout
 from ..noise.rules import plain_rules
@@ -146,25 +145,11 @@ class Diagnosis:
 
 def noise_in_words(layer: Layer) -> str:
     """The different channels and any readout error, or their number; empty if there is no noise."""
-    ops = (op for op in _channels_now(layer) if not all(map(does_nothing, op.steps())))
+    now = layer.strengths.as_numbers(layer.noisy_circuit).instructions
+    ops = (op for op in now if isinstance(op, ChannelOp) and not all(map(does_nothing, op.steps())))
     readouts = (rule for rule in plain_rules(layer.circuit, layer.noise) if isinstance(rule, Readout))
     names = list(dict.fromkeys([*map(str, ops), *("readout error" for _ in readouts)]))
     return " and ".join(names) if len(names) < 3 else f"{len(names)} different channels"
-
-
-def _channels_now(layer: Layer) -> Iterator[ChannelOp]:
-    """With the strengths as trained, where `noisy_circuit` shows the first ones."""
-    circuit = layer.strengths.bind(layer.noisy_circuit)
-    trained = [value for each in layer.strengths for value in each.flatten().tolist()]
-
-    def now(value: Scalar) -> Scalar:
-        if isinstance(value, Symbol) and value.kind == "weight" and value.index >= circuit.n_weights:
-            return trained[value.index - circuit.n_weights]
-        return value
-
-    for op in circuit.instructions:
-        if isinstance(op, ChannelOp):
-            yield replace(op, parameters=tuple(map(now, op.parameters)))
 
 
 def _circuit(layer: Layer) -> str:

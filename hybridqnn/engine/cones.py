@@ -24,8 +24,9 @@ class Segment(NamedTuple):
     source: Layout
     target: Layout
 
-    def program(self, tape: Tape) -> Program:
-        return Program(fuse(self.ops, tape), tape, self.source, self.target)
+    def program(self, tape: Tape, shallow: bool = False) -> Program:
+        again = None if shallow else lambda: self.program(tape, shallow=True)
+        return Program(fuse(self.ops, tape, shallow), tape, self.source, self.target, shallow=again)
 
 
 def cut(

@@ -12,18 +12,21 @@ _WORTH_FUSING = 0.9
 """A product must save a tenth of the blocks. One that saves less is large, and its entries cost more on the tape."""
 
 _DEEPEST = 8
-"""Products in a row in each of the three rounds of fusing. Each is a level of the tape, which torch runs in turn."""
+"""Products in a row in one round of fusing. Each is a level of the tape, which torch runs in turn."""
 
 
-def fuse(ops: Sequence[Op], tape: Tape) -> list[Op]:
+def fuse(ops: Sequence[Op], tape: Tape, shallow: bool = False) -> list[Op]:
     """Let each op take in the ops before it, and then those after it, wherever fewer blocks result."""
-    forward = _absorb(merge_runs(ops, tape), tape)
+    forward = _absorb(merge_runs(ops, tape, shallow), tape)
     backward = _absorb([op.transpose() for op in reversed(forward)], tape)
     return _narrow([op.transpose() for op in reversed(backward)])
 
 
-def merge_runs(ops: Iterable[Op], tape: Tape) -> list[Op]:
-    """Multiply runs of one-wire ops into one, placed just before the next op on that wire."""
+def merge_runs(ops: Iterable[Op], tape: Tape, shallow: bool = False) -> list[Op]:
+    """Multiply runs of one-wire ops into one, placed just before the next op on that wire.
+
+    A whole run in a row is the least arithmetic. With `shallow` it is cut up, for later rounds to join.
+    """
     merged: list[Op] = []
     waiting: dict[int, Op] = {}
     depths: dict[int, int] = {}
@@ -32,7 +35,7 @@ def merge_runs(ops: Iterable[Op], tape: Tape) -> list[Op]:
         earlier = [waiting.pop(axis) for axis in support if axis in waiting]
         if len(support) != 1:
             merged += (*earlier, op)
-        elif earlier and depths[support[0]] < _DEEPEST:
+        elif earlier and not (shallow and depths[support[0]] == _DEEPEST):
             waiting[support[0]] = Product.of(earlier[0], op).evaluate(earlier[0], op, tape)
             depths[support[0]] += 1
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -22,6 +22,7 @@ CALL_SECONDS = 6e-5
 BLOCK_SECONDS = 1.5e-9
 """Rough costs of a value with its gradient, for a call and for one block of one sample. They only rank plans."""
 _WORTH_TAPPING = 0.95
+_MANY_LEVELS = 32
 
 
 def size(layout: Layout) -> int:
@@ -42,11 +43,12 @@ class Program:
         source: Layout,
         target: Layout,
         taps: Mapping[int, list[Tap]] | None = None,
+        shallow: Callable[[], Program] | None = None,
     ) -> None:
         self.ops = list(ops) or [Op.of((), [(((), ()), ONE)])]
         self.source, self.target = dict(source), dict(target)
         self.source_size, self.target_size = size(source), size(target)
-        self._tape, self.taps = tape, dict(sorted((taps or {}).items()))
+        self._tape, self._shallow, self.taps = tape, shallow, dict(sorted((taps or {}).items()))
         self.compiled: dict[Any, Any] = {}  # each back end's tables
         self.work = sum(map(len, self.taps.values()))
         self.peak = entries = self.source_size
@@ -57,7 +59,14 @@ class Program:
             self.peak = max(self.peak, entries)
 
     def transpose(self) -> Program:
-        return Program([op.transpose() for op in reversed(self.ops)], self._tape, self.target, self.source)
+        ops = [op.transpose() for op in reversed(self.ops)]
+        again = self._shallow and (lambda: self.shallow.transpose())
+        return Program(ops, self._tape, self.target, self.source, shallow=again)
+
+    @cached_property
+    def shallow(self) -> Program:
+        """The same map, fused anew if its tape has many levels. Torch takes a few calls for each."""
+        return self._shallow() if self._shallow and len(self.entries[0].groups) > _MANY_LEVELS else self
 
     @cached_property
     def tapped(self) -> Program:

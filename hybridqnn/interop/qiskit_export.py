@@ -14,7 +14,7 @@ from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, GateOp, LayerEnd
 from ..circuits.paulis import LETTERS, PauliSum
 from ..circuits.steps import Evolution, Rotation
-from ..circuits.symbols import FUNCTIONS, Expression, Scalar, Symbol, evaluate
+from ..circuits.symbols import FUNCTIONS, Expression, Scalar, evaluate
 from ..layers.base import Layer
 from ..layers.quantum_layer import QuantumLayer
 from .device_circuit import Delay, OldGate
@@ -78,17 +78,7 @@ def _as_it_stands(layer: Layer, x: Any, weight: Any) -> tuple[Circuit, Any, Any]
         raise ValueError("a TorchQuantum module is exported at its own weights; load others into it first")
     if x is not None and (x := layer.circuit_inputs(x)) is not None:
         x = x.squeeze(0) if x.ndim == 2 else x
-    own, circuit = layer.weight, layer.noisy_circuit
-    values = layer.strengths.join(own).tolist()
-
-    def now(value: Scalar) -> Scalar:
-        if isinstance(value, Symbol) and value.kind == "weight" and value.index >= len(own):
-            return values[value.index]
-        return value
-
-    ops = layer.strengths.bind(circuit).instructions
-    bound = (replace(op, parameters=tuple(map(now, op.parameters))) for op in ops)
-    return circuit.with_instructions(bound), x, own if weight is None else weight
+    return layer.strengths.as_numbers(layer.noisy_circuit), x, layer.weight if weight is None else weight
 
 
 def _numbers(given: Any, count: int, kind: str) -> list[float]:

@@ -15,7 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ..circuits.channels import Channel
 from ..circuits.circuit import Circuit
 from ..circuits.instructions import ChannelOp, Instruction
-from ..circuits.symbols import Symbol
+from ..circuits.symbols import Scalar, Symbol
 from .arguments import check_finite
 
 
@@ -60,6 +60,18 @@ class Strengths(nn.ParameterList):
             return replace(op, parameters=(*symbols, *op.parameters[n:]))
 
         return circuit.with_instructions(map(bound, circuit.instructions))
+
+    def as_numbers(self, circuit: Circuit) -> Circuit:
+        """The circuit with each trainable strength at the value that it has now."""
+        trained = self.join(self[0].new_empty(0)).tolist() if self.channels else []
+
+        def now(value: Scalar) -> Scalar:
+            if isinstance(value, Symbol) and value.kind == "weight" and value.index >= circuit.n_weights:
+                return trained[value.index - circuit.n_weights]
+            return value
+
+        ops = self.bind(circuit).instructions
+        return circuit.with_instructions(replace(op, parameters=tuple(map(now, op.parameters))) for op in ops)
 
     def join(self, weight: Tensor) -> Tensor:
         """The weights, followed in each row by the strengths."""

@@ -155,7 +155,7 @@ def test_a_chain_of_50_qubits_equals_its_windows(noise):
 def test_fused_equals_unfused(monkeypatch):
     layer = hq.QuantumLayer(ring(4), noise=[hq.AfterGate(hq.JointDepolarizing(0.1), "cx"), DAMPING]).double()
     fused = step(layer, 3)
-    monkeypatch.setattr("hybridqnn.engine.cones.fuse", lambda ops, tape: ops)
+    monkeypatch.setattr("hybridqnn.engine.cones.fuse", lambda ops, *_: ops)
     assert_same(fused, step(layer, 3))
 
 
@@ -205,6 +205,15 @@ def test_wide_matrices_under_a_tight_budget_change_nothing(encoding, noise, monk
     monkeypatch.setattr(choice, "LIMITS", (64,))
     with hq.memory_budget(9 * 8 * (4**7 if noise else 2**11)), torch_backend_only():
         assert_same(expected, step(layer, 3))
+
+
+@pytest.mark.parametrize("encoding", ["angle", "reupload"])
+def test_long_runs_fused_anew_for_torch_change_nothing(encoding):
+    circuit = hardware_efficient(5, 2, rotations=["rx", "ry", "rz"] * 12, topology="ring", encoding=encoding)
+    layer = hq.QuantumLayer(circuit, noise=DAMPING).double()
+    expected = step(layer, 200)
+    with torch_backend_only():
+        assert_same(expected, step(layer, 200))
 
 
 def test_what_cannot_fit_is_refused_with_its_size():

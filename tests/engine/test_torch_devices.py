@@ -12,9 +12,11 @@ from torch.utils._pytree import tree_leaves
 import hybridqnn as hq
 from hybridqnn.circuits.templates import hardware_efficient
 from hybridqnn.engine import torch_backend_only
+from hybridqnn.engine.dense import choice
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
+DAMPING = hq.AfterLayer(hq.AmplitudeDamping(0.01))
 CASES = [
     (encoding, measure, noisy)
     for encoding in ("angle", "reupload", "amplitude")
@@ -122,6 +124,16 @@ def test_each_samples_matrices_count_against_the_budget():
         with Operations() as operations:
             values.sum().backward()
     assert sum(saved) < 2e6 and 0 < operations.largest < 2e6 / 4
+
+
+def test_a_shared_matrix_gets_no_gradient_for_each_sample(monkeypatch):
+    monkeypatch.setattr(choice, "LIMITS", (256,))
+    circuit = hq.Circuit(4).state_input()
+    layer = hq.QuantumLayer(circuit.append(hardware_efficient(4, 30, encoding=None)), hq.State(), DAMPING)
+    x = torch.empty(2000, 16, 16, dtype=torch.complex64, device="meta", requires_grad=True)
+    with Operations() as operations:
+        layer.to("meta")(x).real.sum().backward()
+    assert operations.largest < 2000 * 256**2  # a quarter of what such a gradient would take
 
 
 def test_an_input_on_another_device_is_named():

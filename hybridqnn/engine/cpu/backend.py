@@ -50,7 +50,7 @@ def backward(
     halves = launches.halves if kept.left == (ticket, launches) else None
     launch = halves[1] if halves else launches.backward
     of_source = _new_states(len(of_result), program.source_size, launch) if for_source else of_result[:0]
-    of_x, of_weight = np.zeros((parts := launch.sizes.threads, *xs.shape)), np.zeros((parts, *weights.shape))
+    of_x, of_weight = np.zeros((parts := launch.sizes.n_parts, *xs.shape)), np.zeros((parts, *weights.shape))
     _run(
         launch,
         Call(xs, weights, _array(source), of_result, of_result[:0], of_source, launch.rows_per_job, 0, 1),
@@ -107,7 +107,7 @@ def _run(
     kernel, tape, tables, moves, _, n_jobs, sizes = launch
     try:
         run_together(
-            kernel, (tape, tables, call, workspaces(sizes), of_x, of_weight, moves, n_jobs), sizes.threads
+            kernel, (tape, tables, call, workspaces(sizes), of_x, of_weight, moves, n_jobs), sizes.n_parts
         )
     except BaseException:  # after an interrupt the other threads may still be writing
         abandon()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
 
 import numpy as np
 from numba import typeof
@@ -16,6 +18,16 @@ from .kernels import Call, Workspace
 from .team import execute
 from .tiling import Tables
 
+_ENGINE = Path(__file__).parents[1]
+_SOURCES = [
+    *sorted(_ENGINE.glob("cpu/*.py")),
+    _ENGINE / "schedule.py",
+    _ENGINE / "tape.py",
+    _ENGINE.parent / "circuits/symbols.py",
+]
+
+# Numba's cache watches only the entry point's file, so its name there covers all else that is compiled in.
+execute.py_func.__qualname__ += "_" + sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()[:12]
 with suppress(RuntimeError):  # neither the package's folder nor the user's home can be written to
     execute.enable_caching()
 

@@ -1,7 +1,4 @@
-"""How the kernels are compiled.
-
-Numba's cache watches only the file of the entry point: touch team.py after changing a function that it calls.
-"""
+"""How the kernels are compiled."""
 
 from __future__ import annotations
 

@@ -17,27 +17,27 @@ KEPT_BYTES = 1 << 28
 
 class Sizes(NamedTuple):
     dtype: np.dtype
-    threads: int
-    shared: bool  # whether the threads work on one set of slots
+    n_parts: int  # and as many threads
+    shared: bool  # whether the parts work on one set of slots
     n_slots: int
     slot: int
     scratch: int
     n_registers: int
 
     @property
-    def parts(self) -> list[tuple[tuple[int, ...], np.dtype]]:
+    def arrays(self) -> list[tuple[tuple[int, ...], np.dtype]]:
         """The shape and type of each of the workspace's arrays."""
         lanes = VECTOR_BYTES // self.dtype.itemsize
         return [
-            ((1 if self.shared else self.threads, self.n_slots, self.slot), self.dtype),
-            ((self.threads, self.scratch), self.dtype),
-            ((self.threads, 4, self.n_registers * lanes), np.dtype("f8")),
-            ((self.threads, 5, lanes), np.dtype("i8")),
+            ((1 if self.shared else self.n_parts, self.n_slots, self.slot), self.dtype),
+            ((self.n_parts, self.scratch), self.dtype),
+            ((self.n_parts, 4, self.n_registers * lanes), np.dtype("f8")),
+            ((self.n_parts, 5, lanes), np.dtype("i8")),
         ]
 
     @property
     def n_bytes(self) -> int:
-        return sum(math.prod(shape) * kind.itemsize for shape, kind in self.parts)
+        return sum(math.prod(shape) * kind.itemsize for shape, kind in self.arrays)
 
 
 class _Kept(threading.local):
@@ -66,12 +66,12 @@ def workspaces(sizes: Sizes) -> Workspace:
     kept.left = None
     if works := kept.carved.get(sizes):
         return works
-    parts = sizes.parts
-    ends = np.cumsum([math.prod(shape) * kind.itemsize for shape, kind in parts])
+    arrays = sizes.arrays
+    ends = np.cumsum([math.prod(shape) * kind.itemsize for shape, kind in arrays])
     buffer = kept.buffer
     if len(buffer) < ends[-1]:
         buffer = aligned(ends[-1])
-    pieces = zip(np.split(buffer, ends), parts, strict=False)
+    pieces = zip(np.split(buffer, ends), arrays, strict=False)
     works = Workspace(*(raw.view(kind).reshape(shape) for raw, (shape, kind) in pieces))
     if ends[-1] <= KEPT_BYTES:
         if buffer is not kept.buffer or len(kept.carved) > 256:

@@ -19,6 +19,7 @@ class _Run:
     """How one call takes a program, and what that needs of memory."""
 
     def __init__(self, program: Program, x: Tensor | None, weight: Tensor, source: Tensor, rows: int) -> None:
+        program = program.shallow
         tape = program.entries[0]
         read = [given for given, columns in ((x, tape.inputs), (weight, tape.weights)) if len(columns)]
         self.varying = any(given is not None and given.shape[:-1].numel() != 1 for given in read)
@@ -112,9 +113,12 @@ def _evolve(matrices: Matrices, x: Tensor | None, weight: Tensor, state: Tensor,
 
 
 def _apply(step: Step, matrix: Tensor, state: Tensor) -> Tensor:
-    # Not matmul, which copies the state twice more to fold the batch under a shared matrix.
-    rows = len(state) if len(matrix) == 1 else len(matrix)
-    return torch.bmm(matrix.expand(rows, -1, -1), _arrange(step, state).expand(rows, -1, -1))
+    state, shared = _arrange(step, state), len(matrix) == 1
+    if shared and state.shape[2] < min(step.n_rows, step.n_columns):
+        # Folding the batch in copies the state, but here a gradient of the matrix for each row would be larger.
+        return (state.mT @ matrix[0].T).mT
+    rows = len(state) if shared else len(matrix)
+    return torch.bmm(matrix.expand(rows, -1, -1), state.expand(rows, -1, -1))
 
 
 def _arrange(step: Step, state: Tensor) -> Tensor:

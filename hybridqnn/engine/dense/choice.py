@@ -51,6 +51,6 @@ def _seconds(matrices: Matrices, rows: int, copies: int, costs: Costs) -> float:
     calls, side = len(matrices.steps) + 2 * matrices.n_rounds, matrices.side
     entries, products = (copies * matrices.n_factors * side**power for power in (2, 3))
     for shape, _, n_rows, n_columns in matrices.steps:
-        entries += rows * (math.prod(shape) + n_rows * n_columns)
+        entries += rows * math.prod(shape) + copies * n_rows * n_columns
         products += rows * math.prod(shape) * n_rows
     return costs.step * calls + costs.entry * min(entries, 10**300) + costs.product * min(products, 10**300)
