@@ -19,8 +19,8 @@ from .simd import VECTOR_BYTES
 from .tiling import TILE, Tables, Tiling, tile
 from .workspaces import KEPT_BYTES, Sizes
 
-THREADED_CALL = 500_000 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 250_000
-"""Blocks of work in a call from which waking a thread pays. Without AVX-512 a block takes twice as long."""
+THREADED_CALL = 400_000
+"""Blocks of work in a call from which waking a thread pays."""
 
 _DTYPES: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
 
