@@ -105,10 +105,9 @@ def _run(
 ) -> None:
     """Make the launch's moves. A backward pass adds each part's gradients to its row of `of_x` and `of_weight`."""
     kernel, tape, tables, moves, _, n_jobs, sizes = launch
+    arguments = tape, tables, call, workspaces(sizes), of_x, of_weight, moves, n_jobs
     try:
-        run_together(
-            kernel, (tape, tables, call, workspaces(sizes), of_x, of_weight, moves, n_jobs), sizes.n_parts
-        )
+        run_together(kernel, arguments, sizes.n_parts)
     except BaseException:  # after an interrupt the other threads may still be writing
         abandon()
         raise

@@ -145,9 +145,8 @@ def tile(program: Program, lanes: int, across_samples: bool) -> Tiling:
 
     in_place = tuple(row[ROWS_IN] == row[ROWS_OUT] and row[OUTER_IN] == row[OUTER_OUT] for row in passes)
     entries = max(1, *(len(op.values) for op in program.ops)) * lanes
-    return Tiling(
-        tables.finish(np.array(passes, np.int64), buffer, scratch), scratch + entries, slot, in_place
-    )
+    finished = tables.finish(np.array(passes, np.int64), buffer, scratch)
+    return Tiling(finished, scratch + entries, slot, in_place)
 
 
 def _tile_of(group: Group, limit: int, lanes: int) -> tuple[list[int], int]:
@@ -184,7 +183,6 @@ def _line_table(
     pattern: Pattern, transposed: bool, strides_in: tuple[int, ...], strides_out: tuple[int, ...]
 ) -> np.ndarray:
     rows, columns, *rest = lines_of(pattern, transposed)
-    reads, writes = [(pattern.in_shape, strides_in), (pattern.out_shape, strides_out)][
-        :: -1 if transposed else 1
-    ]
+    before, after = (pattern.in_shape, strides_in), (pattern.out_shape, strides_out)
+    reads, writes = (after, before) if transposed else (before, after)
     return np.column_stack([_offsets(rows, *writes), _offsets(columns, *reads), *rest])
