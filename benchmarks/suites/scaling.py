@@ -38,7 +38,7 @@ def rows() -> Iterator[Row]:
         tenfold = {"10 × the usual size": partial(scaled, 10, partial(whole_states, ring(n, batch)))}
         workload = ring(n, batch, depth=40)
         yield Row(f"{workload}, states in and out", partial(whole_states, workload), tenfold, Target(1))
-    for n in (10, 11):
+    for n in (9, 10, 11):
         workload = ring(n, 1)
         yield Row(
             f"{workload}, all threads", _step(workload), {"one thread": partial(one_thread, _step(workload))}
@@ -47,6 +47,7 @@ def rows() -> Iterator[Row]:
         layered("encode", 6, 64, "CNOT ring"),
         ring(6, 64),
         ring(8, 32),
+        ring(9, 1),
         ring(10, 32).noiseless(),
     ):
         in_turn = {"one after the other": partial(scaled, 2, partial(trainings, workload, 1))}

@@ -13,7 +13,7 @@ import numpy as np
 from ..schedule import RETREAT, SOURCE, SOURCE_GRADIENT, TARGET
 from ..tape import FlatTape
 from . import tiling as t
-from .jit import inlined, inner, plain
+from .jit import inlined, inner, pasted, plain
 from .op_kernels import apply, correlate
 from .simd import cast, gather, item, lanes, load, scatter, store
 from .tape_kernels import clear, evaluate, pull_back, push_forward
@@ -114,7 +114,7 @@ def _transfer(
             scatter(states, there, offsets, load(scratch, here, scratch))
 
 
-@inlined
+@pasted
 def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
     """Run a pass on one tile. A tangent starts at the first op that varies, and the state stops at the last."""
     stage, no, yes = move[1], plain(0), plain(1)
@@ -142,7 +142,7 @@ def _advance(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile
         _transfer(tables, call, work, stage, tile, move[5], yes, tangent, yes)
 
 
-@inlined
+@pasted
 def _retreat(tables: Tables, call: Call, work: Workspace, move: np.ndarray, tile: int) -> None:
     """Recompute a pass on one tile, keeping each op's input, then take the adjoint back over it."""
     stage, no, yes = move[1], plain(0), plain(1)
@@ -192,7 +192,7 @@ def _find_span(tables: Tables, work: Workspace) -> None:
     work.indices[SPAN, 0], work.indices[SPAN, 1] = start, max(start, stop)
 
 
-@inlined
+@pasted
 def make_moves(
     tape: FlatTape,
     tables: Tables,

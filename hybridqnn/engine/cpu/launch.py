@@ -19,7 +19,7 @@ from .simd import VECTOR_BYTES
 from .tiling import TILE, Tables, Tiling, tile
 from .workspaces import KEPT_BYTES, Sizes
 
-THREADED_CALL = 400_000
+THREADED_CALL = 300_000
 """Blocks of work in a call from which waking a thread pays."""
 
 _DTYPES: dict[torch.dtype, np.dtype] = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8")}
